@@ -1,0 +1,48 @@
+"""Train PyTorch models in Jupyter, look inside any batch, and carry on when training breaks."""
+
+from typing import TYPE_CHECKING
+
+from . import lazy
+
+if TYPE_CHECKING:
+    from . import demo as demo
+    from . import detection as detection
+    from .diagnosis.fault import Fault as Fault
+    from .diagnosis.fault import TrainingError as TrainingError
+    from .models import load_model as load_model
+    from .notices import BatchscopeWarning as BatchscopeWarning
+    from .reading.stages import Context as Context
+    from .store.folder import RunFolderError as RunFolderError
+    from .training import schedules as schedules
+    from .training.losses import log as log
+    from .training.options import Checkpoints as Checkpoints
+    from .training.options import Evaluation as Evaluation
+    from .training.options import Recipe as Recipe
+    from .training.options import Updates as Updates
+    from .training.run import Run as Run
+    from .training.saved import open_run as open_run
+    from .training.task import Task as Task
+
+_HOMES = {
+    "BatchscopeWarning": ".notices",
+    "Checkpoints": ".training.options",
+    "Context": ".reading.stages",
+    "Evaluation": ".training.options",
+    "Fault": ".diagnosis.fault",
+    "Recipe": ".training.options",
+    "Run": ".training.run",
+    "RunFolderError": ".store.folder",
+    "Task": ".training.task",
+    "TrainingError": ".diagnosis.fault",
+    "Updates": ".training.options",
+    "demo": ".demo",
+    "detection": ".detection",
+    "load_model": ".models",
+    "log": ".training.losses",
+    "open_run": ".training.saved",
+    "schedules": ".training.schedules",
+}
+
+__version__ = "0.1.0"
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy.exports(__name__, _HOMES)

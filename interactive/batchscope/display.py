@@ -1,0 +1,44 @@
+"""The engine's one door to the views, opened at first use."""
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from .training.base import BaseRun
+
+
+class View(Protocol):
+    """What shows a run: a dashboard in a notebook, and a progress bar elsewhere."""
+
+    def show(self) -> None:
+        """The run is a cell's value."""
+
+    def training(self, wait: bool, goal: int | None) -> AbstractContextManager[None]:
+        """Surrounds a call of `train`. It trains until step `goal`, or else to the end."""
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Surrounds a call of `wait`."""
+
+    def refresh(self) -> None:
+        """Called between steps, and by a thread that waits for them."""
+
+    def stopped(self) -> None:
+        """Training has stopped, for whatever reason."""
+
+    @property
+    def holds_the_cell(self) -> bool:
+        """True while the user has paused from the view, so that the cells below must not run yet."""
+
+
+def view_of(run: "BaseRun") -> View:
+    import batchscope_widgets
+
+    return batchscope_widgets.view_of(run)
+
+
+def plot(run: "BaseRun") -> "Figure":
+    import batchscope_widgets
+
+    return batchscope_widgets.plot(run)

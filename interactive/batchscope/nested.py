@@ -1,0 +1,57 @@
+"""Walks the containers in which samples, batches and outputs come."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+
+def children(value: Any) -> list[tuple[str, Any]] | None:
+    """A container's parts, each with the Python that reaches it; `None` for anything else."""
+    if isinstance(value, Tensor):
+        return None
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return [(f".{name}", part) for name, part in zip(value._fields, value, strict=True)]
+    if isinstance(value, tuple | list):
+        return [(f"[{place}]", part) for place, part in enumerate(value)]
+    if isinstance(value, Mapping):
+        return [(f"[{key!r}]", part) for key, part in value.items()]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return None
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Everything in `value` that is not a container, with its path, such as `[1]['boxes']`."""
+    parts = children(value)
+    if parts is None:
+        yield path, value
+    else:
+        for step, part in parts:
+            yield from leaves(part, path + step)
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of `value` with `change` applied to each leaf. A `PackedSequence` counts as one."""
+    if isinstance(value, Tensor | PackedSequence):
+        return change(value)
+    if isinstance(value, tuple | list):
+        parts = [mapped(change, part) for part in value]
+        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+    if isinstance(value, Mapping):
+        entries = {key: mapped(change, part) for key, part in value.items()}
+        if not isinstance(value, MutableMapping):
+            return entries
+        clone = copy.copy(value)
+        for key, part in entries.items():
+            clone[key] = part
+        return clone
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        record = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(record, field.name, mapped(change, getattr(value, field.name)))
+        return record
+    return change(value)

@@ -1,0 +1,36 @@
+"""What batchscope tells the user outside of its views."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class BatchscopeWarning(UserWarning):
+    """Something that the user would want to know, though the work can go on."""
+
+
+def say(message: str) -> None:
+    # Notebooks paint stderr red; in a terminal, stdout belongs to the user's program.
+    print(message, file=sys.stdout if "ipykernel" in sys.modules else sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """Warns from the user's line, however deep in the package the cause was found."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BatchscopeWarning, stacklevel=level)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(items: Sequence[object], most: int = 5) -> str:
+    shown = ", ".join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
