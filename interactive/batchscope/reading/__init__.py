@@ -1,0 +1,1 @@
+"""Which samples make a step, and how they become a batch."""

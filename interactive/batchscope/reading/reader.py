@@ -1,0 +1,181 @@
+"""Turns a request into a batch: read, transform, collate, transform again."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from ..samples import SampleRef
+from .fingerprint import Shapes, fingerprint
+from .order import Order, Request
+from .seeds import derive, global_states, seed_globals, set_tripwire, tripped
+from .self_seeded import self_seeded
+from .sources import source_of
+from .stages import Context, Stage
+
+READ, COLLATE = "read", "collate"
+_MOST_DRAWS = 1000
+
+
+@dataclass
+class Part:
+    """Samples that are collated, and go through the model, together."""
+
+    data: Any
+    indices: list[int]
+    drawn: list[int]  # what stages mixed in through `context.draw()`
+    checksum: int
+    shapes: Shapes
+
+
+class ReadError(Exception):
+    """Where in the reader its cause was raised."""
+
+    def __init__(self, stage: str, indices: list[int], split: str) -> None:
+        super().__init__(stage, indices, split)
+        self.stage, self.indices, self.split = stage, indices, split
+
+
+@dataclass
+class Reader:
+    """Gives the same batch for the same request, in any process and at any time.
+
+    It seeds the global generators, and leaves restoring them to its caller.
+    """
+
+    dataset: Any
+    seed: int
+    split: str = "train"
+    transforms: Sequence[Stage] = ()
+    collate: Callable[[list[Any]], Any] | None = None
+    batch_transforms: Sequence[Stage] = ()
+    order: Order | None = None
+    _draws_globally: bool | None = field(default=None, init=False)
+
+    def read(self, request: Request) -> list[Part]:
+        with one_thread():
+            return [self.read_part(request, slots) for slots in request.parts]
+
+    def read_part(self, request: Request, slots: list[tuple[int, int]]) -> Part:
+        reading = self._read_samples(request, slots)
+        data = reading.batch()
+        return Part(data, [index for _, index in slots], reading.drawn, *fingerprint(data))
+
+    def refer(self, index: int) -> SampleRef:
+        return SampleRef(index, source_of(self.dataset, index), self.split)
+
+    @cached_property
+    def own_generators(self) -> list[Any]:
+        stages = [*self.transforms, *self.batch_transforms]
+        return self_seeded([self.dataset, *(stage.function for stage in stages), self.collate])
+
+    def _read_samples(self, request: Request, slots: list[tuple[int, int]]) -> "Reading":
+        """Seeds the global generators for each sample only once a stage is seen to draw from them.
+
+        Seeding costs a third of a 1 ms step, and changes nothing for stages that don't draw.
+        """
+        if self._draws_globally is False:
+            set_tripwire()
+            try:
+                reading = Reading(self, request).of(slots, seeded=False)
+                if not tripped():
+                    return reading
+            except ReadError:
+                if not tripped():
+                    raise
+            self._draws_globally = True
+        reading = Reading(self, request).of(slots, seeded=True, watch=self._draws_globally is None)
+        self._draws_globally = self._draws_globally or reading.drew_globally
+        return reading
+
+
+class Reading:
+    """One part on its way through a reader."""
+
+    def __init__(self, reader: Reader, request: Request) -> None:
+        self.reader, self.request = reader, request
+        self.indices: list[int] = []
+        self.samples: list[Any] = []
+        self.drawn: list[int] = []
+        self.drew_globally = False
+        self._depth = 0  # how many transforms lie before the stage that is running
+
+    def of(self, slots: list[tuple[int, int]], seeded: bool, watch: bool = False) -> "Reading":
+        reader, epoch = self.reader, self.request.epoch
+        for place, index in slots:
+            path = (reader.seed, reader.split, "sample", epoch, place)
+            self._seed(path, seeded)
+            before = global_states() if watch else None
+            self.samples.append(self.sample(index, Context(path, epoch, self._draw), len(reader.transforms)))
+            self.indices.append(index)
+            self.drew_globally |= watch and before != global_states()
+        return self
+
+    def sample(self, index: int, context: Context, depth: int) -> Any:
+        """A sample after its first `depth` transforms."""
+        name = READ
+        try:
+            value = self.reader.dataset[index]
+            for self._depth, stage in enumerate(self.reader.transforms[:depth]):  # noqa: B020
+                name = stage.name
+                value = stage(value, context)
+        except ReadError:  # from a sample that this one drew
+            raise
+        except Exception as error:
+            raise ReadError(name, [index], self.reader.split) from error
+        return value
+
+    def batch(self) -> Any:
+        reader, name = self.reader, COLLATE
+        path = (reader.seed, reader.split, "batch", self.request.step)
+        self._seed(path, seeded=True)
+        context = Context(path, self.request.epoch, self._draw)
+        self._depth = len(reader.transforms)
+        try:
+            data = (reader.collate or default_collate)(self.samples)
+            for stage in reader.batch_transforms:
+                name = stage.name
+                data = stage(data, context)
+        except ReadError:
+            raise
+        except Exception as error:
+            raise ReadError(name, self.indices, reader.split) from error
+        return data
+
+    def _seed(self, path: tuple[int | str, ...], seeded: bool) -> None:
+        if seeded:
+            seed_globals(derive(*path))
+        for number, transform in enumerate(self.reader.own_generators):
+            transform.set_random_seed(derive(*path, number) >> 32)
+
+    def _draw(self, context: Context) -> Any:
+        order, depth = self.reader.order, self._depth
+        for _ in range(_MOST_DRAWS):
+            if order is None:
+                index = int(context.rng.integers(len(self.reader.dataset)))
+            else:
+                index = order.pick(context.epoch, context.rng)
+            if index not in self.request.skipped:
+                self.drawn.append(index)
+                try:
+                    return self.sample(index, context, depth)
+                finally:
+                    self._depth = depth
+        raise LookupError("context.draw() finds only samples that are skipped.")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Workers compute on one thread, and a sum split over several rounds differently."""
+    threads = torch.get_num_threads()
+    if threads > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if threads > 1:
+            torch.set_num_threads(threads)

@@ -1,0 +1,64 @@
+"""Randomness as a function of the seed and of a place in the run."""
+
+import pickle
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from hashlib import blake2b
+
+import numpy as np
+import torch
+
+
+def derive(*path: int | str) -> int:
+    """A 64-bit seed for one purpose, such as `derive(seed, "model", step, part)`.
+
+    Saved runs are rebuilt from these numbers, so the formula is part of the folder's format.
+    """
+    return int.from_bytes(blake2b("/".join(map(str, path)).encode(), digest_size=8).digest(), "little")
+
+
+def seed_globals(seed: int) -> None:
+    """Seeds Python, NumPy and torch's CPU generator, 30 times faster than `torch.manual_seed`."""
+    random.seed(seed)
+    np.random.seed(seed >> 32)  # not torch's 32 bits, or the two would give the same stream
+    torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """Leaves the global CPU generators as it found them."""
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(cpu)
+
+
+def global_states() -> bytes:
+    """Unchanged by code that drew nothing. Slower than the tripwire, but it leaves them alone."""
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+
+def set_tripwire() -> None:
+    """Puts the global generators in a state from which `tripped` can tell a draw."""
+    seed_globals(0)
+
+
+def tripped() -> bool:
+    """Whether anything drew from a global generator since `set_tripwire`."""
+    return _next_draws() != _first_draws()
+
+
+def _next_draws() -> tuple[float, float, float]:
+    return random.random(), np.random.random(), torch.rand((), dtype=torch.float64, device="cpu").item()
+
+
+@cache
+def _first_draws() -> tuple[float, float, float]:
+    with globals_kept():
+        set_tripwire()
+        return _next_draws()

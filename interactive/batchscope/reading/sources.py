@@ -1,0 +1,40 @@
+"""Where a sample's owner would look for it."""
+
+import os
+from bisect import bisect_right
+from typing import Any
+
+from torch.utils.data import ConcatDataset, Subset
+
+
+def source_of(dataset: Any, index: int) -> str:
+    """A file, or a file and line; failing that, the index."""
+    return named_source(dataset, index) or f"sample {index}"
+
+
+def named_source(dataset: Any, index: int) -> str | None:
+    if callable(getattr(dataset, "source", None)):
+        return str(dataset.source(index))
+    if isinstance(dataset, Subset):
+        inner = int(dataset.indices[index])
+        return named_source(dataset.dataset, inner) or f"sample {inner} of {_kind(dataset.dataset)}"
+    if isinstance(dataset, ConcatDataset):
+        member = bisect_right(dataset.cumulative_sizes, index)
+        inner = index - (dataset.cumulative_sizes[member - 1] if member else 0)
+        found = named_source(dataset.datasets[member], inner)
+        return found or f"sample {inner} of {_kind(dataset.datasets[member])} (datasets[{member}])"
+    return _listed_file(dataset, index)
+
+
+def _kind(dataset: object) -> str:
+    return f"the {type(dataset).__name__}"
+
+
+def _listed_file(dataset: Any, index: int) -> str | None:
+    """torchvision's `ImageFolder` and its kin keep a `loader` and `(path, class)` pairs."""
+    samples = getattr(dataset, "samples", None)
+    if hasattr(dataset, "loader") and isinstance(samples, list) and len(samples) == len(dataset):
+        entry = samples[index]
+        if isinstance(entry, tuple) and isinstance(entry[0], str | os.PathLike):
+            return os.fspath(entry[0])
+    return None
