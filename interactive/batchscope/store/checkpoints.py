@@ -1,0 +1,80 @@
+"""A folder of checkpoints, each named after the number of steps done."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from ..notices import warn
+from .files import written_aside
+
+State = dict[str, Any]
+
+
+class CheckpointShelf:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def file(self, step: int) -> Path:
+        return self.path / f"step-{step:08d}.pt"
+
+    def steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d+)\.pt", file.name) for file in self.path.glob("*.pt"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def save(self, step: int, state: State) -> None:
+        import torch
+
+        with written_aside(self.file(step)) as file:
+            torch.save(state, file)
+
+    def load(self, step: int) -> State | None:
+        """`None`, with a warning, for a checkpoint that is damaged. Nothing in it is executed."""
+        import torch
+
+        try:
+            state = torch.load(self.file(step), map_location="cpu", weights_only=True)
+            if state["step"] != step:
+                raise ValueError(f"it holds step {state['step']}")
+        except FileNotFoundError:  # a live run has just replaced it
+            return None
+        except Exception as error:
+            reason = str(error).partition("\n")[0][:100] or type(error).__name__
+            warn(f"The checkpoint {self.file(step)} can't be read ({reason}), so another one is used.")
+            return None
+        return state
+
+    def newest(self, up_to: int | None = None) -> State | None:
+        for step in reversed(self.steps()):
+            if (up_to is None or step <= up_to) and (state := self.load(step)) is not None:
+                return state
+        return None
+
+    def chosen(self, which: str) -> State:
+        """The "last" checkpoint, or the "best", which falls back to the last."""
+        check_which(which)
+        last = self.newest()
+        if last is None:
+            raise FileNotFoundError(f"There is no readable checkpoint in {self.path}.")
+        best = last["scores"]["best_step"]
+        if which == "last" or best is None or best == last["step"]:
+            return last
+        return self.load(best) or last
+
+    def prune(self, current: int, newest: int | None, kept: Collection[int | None]) -> None:
+        """Keeps the first, the `newest` up to step `current` (`None`: all of them), and those in `kept`."""
+        steps = self.steps()
+        past = [step for step in steps if step <= current]
+        keep = {*past[:1], *(past if newest is None else past[-newest:]), *kept}
+        for step in set(steps) - keep:
+            self.file(step).unlink()
+
+
+def check_which(which: str) -> None:
+    if which not in ("best", "last"):
+        raise ValueError(f'`which` must be "best" or "last", not {which!r}.')
+
+
+def weights_in(state: State) -> State:
+    """The weights that evaluation uses: the moving average, where there is one."""
+    return {**state["model"], **(state["average"] or {})}

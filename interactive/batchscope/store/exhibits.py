@@ -1,0 +1,46 @@
+"""Text and pictures that an evaluation gives beside its numbers. The folder keeps the newest of each."""
+
+import io
+from dataclasses import dataclass
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from .files import written_aside
+from .journal import Journal
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str
+    step: int
+    text: str | None = None
+    png: bytes | None = None
+
+
+def save_exhibit(folder: Path, journal: Journal, name: str, step: int, value: Any) -> None:
+    png = io.BytesIO()
+    if hasattr(value, "savefig"):  # a matplotlib figure
+        value.savefig(png, format="png", bbox_inches="tight")
+    elif hasattr(value, "getbands"):  # a PIL image
+        value.convert("RGB").save(png, format="png", compress_level=1)
+    else:
+        journal.note("exhibit", name=name, step=step, text=str(value))
+        return
+    with written_aside(_picture(folder, name)) as file:
+        file.write(png.getvalue())
+    journal.note("exhibit", name=name, step=step, text=None)
+
+
+def load_exhibits(folder: Path, journal: Journal) -> list[Exhibit]:
+    exhibits = []
+    for name, event in {event["name"]: event for event in journal.of_kind("exhibit")}.items():
+        if event["text"] is not None:
+            exhibits.append(Exhibit(name, event["step"], text=event["text"]))
+        elif _picture(folder, name).exists():
+            exhibits.append(Exhibit(name, event["step"], png=_picture(folder, name).read_bytes()))
+    return exhibits
+
+
+def _picture(folder: Path, name: str) -> Path:
+    return folder / "exhibits" / f"{blake2b(name.encode(), digest_size=8).hexdigest()}.png"

@@ -1,0 +1,95 @@
+"""A run's numbers, by name."""
+
+import threading
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
+class History(Mapping[str, Series]):
+    """`history["loss"].values`. A series is a copy, which further training leaves alone."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, tuple[array[int], array[float]]] = {}
+        self._kinds: dict[str, str] = {}
+        self.rewinds: list[int] = []  # where each went back to, for views that hold a copy of the points
+        self._guard = threading.Lock()
+
+    def __getitem__(self, name: str) -> Series:
+        if name not in self:
+            raise KeyError(f"The run has no {name!r}. It has: {', '.join(self) or 'nothing yet'}.")
+        return self.between(name, 0)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns and self._kinds[str(name)] != "internal"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name in list(self._columns) if name in self])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"<History of {', '.join(self) or 'nothing yet'}>"
+
+    def kind(self, name: str) -> str | None:
+        """One of "loss", "term", "logged", "score", "rate", "meter" and "internal"."""
+        return self._kinds.get(name)
+
+    def between(self, name: str, start: int, stop: int | None = None) -> Series:
+        """The points from step `start` up to step `stop`, in time that follows their number."""
+        with self._guard:
+            steps, values = self._columns.get(name) or (array("q"), array("d"))
+            chosen = slice(bisect_left(steps, start), None if stop is None else bisect_left(steps, stop))
+            return Series(np.array(steps[chosen]), np.array(values[chosen]))
+
+    def at(self, name: str, step: int) -> float | None:
+        found = self.between(name, step, step + 1)
+        return float(found.values[0]) if len(found) else None
+
+    def latest(self, name: str) -> tuple[int, float] | None:
+        with self._guard:
+            steps, values = self._columns.get(name) or ((), ())
+            return (steps[-1], values[-1]) if steps else None
+
+    def declare(self, name: str, kind: str) -> None:
+        self._kinds[name] = kind
+
+    def append(self, step: int, numbers: Mapping[str, float]) -> None:
+        with self._guard:
+            for name, value in numbers.items():
+                steps, values = self._columns.get(name) or self._add_column(name)
+                steps.append(step)
+                values.append(value)
+
+    def extend(self, name: str, steps: NDArray[np.integer], values: NDArray[np.float64]) -> None:
+        with self._guard:
+            column = self._columns.get(name) or self._add_column(name)
+            column[0].frombytes(steps.astype(np.int64).tobytes())
+            column[1].frombytes(values.tobytes())
+
+    def rewind(self, step: int) -> None:
+        with self._guard:
+            self.rewinds.append(step)
+            for name, (steps, values) in list(self._columns.items()):
+                first = bisect_left(steps, step)
+                del steps[first:], values[first:]
+                if not steps:
+                    del self._columns[name]
+
+    def _add_column(self, name: str) -> "tuple[array[int], array[float]]":
+        self._columns[name] = array("q"), array("d")
+        return self._columns[name]

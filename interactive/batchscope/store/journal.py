@@ -1,0 +1,171 @@
+"""The append-only record of a run: numbers, events and each step's details.
+
+docs/run-folder.md gives the format.
+"""
+
+import base64
+import json
+import os
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .history import History
+
+Event = dict[str, Any]
+
+_NUMBERS, _EVENTS, _DETAILS = "numbers.bin", "events.jsonl", "details.jsonl"
+_ROW = np.dtype([("step", "<u4"), ("series", "<u4"), ("value", "<f8")])
+_pack_row = struct.Struct("<IId").pack
+_REWIND = 2**32 - 1
+_DETAILS_AT = " details"  # the series that holds each step's offset in the details file
+
+
+@dataclass(frozen=True)
+class StepDetails:
+    """What a step recorded of its batch, with an entry for each part."""
+
+    checksums: list[int]
+    shapes: list[list[tuple[int, ...]]]
+    sample_losses: NDArray[np.float32] | None = None
+
+    def encode(self, step: int) -> bytes:
+        losses = None
+        if self.sample_losses is not None:
+            losses = base64.b64encode(self.sample_losses.astype("<f4").tobytes()).decode()
+        return _line([step, self.checksums, self.shapes, losses])
+
+
+class Journal:
+    """Any process may read and `catch_up`. Only the holder of the folder's lock may `flush`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.history = History()
+        self.events: list[Event] = []
+        self._series: dict[str, int] = {}
+        self._seen = dict.fromkeys((_EVENTS, _DETAILS, _NUMBERS), 0)  # bytes; also the order of writing
+        self._unwritten = {name: bytearray() for name in self._seen}
+
+    # Reading
+
+    def catch_up(self) -> None:
+        """Takes in what was appended since the last call, leaving a half-written end for the next."""
+        numbers = self._unseen(_NUMBERS)  # first: the events that name its series were written before it
+        events = self._unseen(_EVENTS)
+        events = events[: events.rfind(b"\n") + 1]
+        for line in events.splitlines():
+            if line.strip(b"\0"):
+                self._take(json.loads(line))
+        rows = np.frombuffer(numbers, _ROW, len(numbers) // _ROW.itemsize)
+        self._take_rows(rows)
+        self._seen[_EVENTS] += len(events)
+        self._seen[_NUMBERS] += rows.nbytes
+        self._seen[_DETAILS] = self._size(_DETAILS)
+
+    def has_moved_on(self) -> bool:
+        """Whether someone else has written since this journal last read or wrote."""
+        return b"\n" in self._unseen(_EVENTS)
+
+    def of_kind(self, kind: str) -> list[Event]:
+        return [event for event in self.events if event["event"] == kind]
+
+    def latest(self, kind: str) -> Event | None:
+        return next((event for event in reversed(self.events) if event["event"] == kind), None)
+
+    def details(self, step: int) -> StepDetails | None:
+        found = self.history.at(_DETAILS_AT, step)
+        if found is None:
+            return None
+        offset, written = int(found), self._seen[_DETAILS]
+        if offset >= written:
+            line = bytes(self._unwritten[_DETAILS][offset - written :]).partition(b"\n")[0]
+        else:
+            with (self.path / _DETAILS).open("rb") as file:
+                file.seek(offset)
+                line = file.readline()
+        _, checksums, shapes, losses = json.loads(line)
+        return StepDetails(
+            checksums,
+            [[tuple(shape) for shape in part] for part in shapes],
+            None if losses is None else np.frombuffer(base64.b64decode(losses), "<f4"),
+        )
+
+    # Writing
+
+    def note(self, kind: str, /, **facts: Any) -> None:
+        line = _line({"event": kind, **facts})
+        self._unwritten[_EVENTS] += line
+        self._take(json.loads(line))
+
+    def record(self, step: int, numbers: Mapping[str, float], kinds: Mapping[str, str]) -> None:
+        rows = self._unwritten[_NUMBERS]
+        for name, value in numbers.items():
+            if name not in self._series:
+                self.note("series", name=name, id=len(self._series) + 1, kind=kinds.get(name, "internal"))
+            rows += _pack_row(step, self._series[name], value)
+        self.history.append(step, numbers)
+
+    def record_step(
+        self, step: int, numbers: Mapping[str, float], kinds: Mapping[str, str], details: StepDetails
+    ) -> None:
+        offset = self._seen[_DETAILS] + len(self._unwritten[_DETAILS])
+        self._unwritten[_DETAILS] += details.encode(step)
+        self.record(step, {_DETAILS_AT: offset, **numbers}, kinds)
+
+    def rewind(self, step: int) -> None:
+        """Supersedes what was recorded for `step` and later."""
+        self._unwritten[_NUMBERS] += _pack_row(step, _REWIND, 0)
+        self.history.rewind(step)
+
+    def flush(self, durably: bool = False) -> None:
+        for name, unwritten in self._unwritten.items():
+            if not unwritten and not durably:
+                continue
+            self.path.mkdir(parents=True, exist_ok=True)
+            with (self.path / name).open("ab") as file:
+                if file.tell() > self._seen[name]:  # half a record, from a crash or a full disk
+                    file.truncate(self._seen[name])
+                file.write(unwritten)
+                file.flush()
+                if durably:
+                    os.fsync(file.fileno())
+            self._seen[name] += len(unwritten)
+            unwritten.clear()
+
+    def _take(self, event: Event) -> None:
+        self.events.append(event)
+        if event["event"] == "series":
+            self._series[event["name"]] = event["id"]
+            self.history.declare(event["name"], event["kind"])
+
+    def _take_rows(self, rows: NDArray[np.void]) -> None:
+        start = 0
+        for end in [*np.flatnonzero(rows["series"] == _REWIND), len(rows)]:
+            stretch = rows[start:end]
+            series = np.ascontiguousarray(stretch["series"])
+            for name, number in self._series.items():
+                if len(chosen := np.flatnonzero(series == number)):
+                    self.history.extend(name, stretch["step"][chosen], stretch["value"][chosen])
+            if end < len(rows):
+                self.history.rewind(int(rows["step"][end]))
+            start = end + 1
+
+    def _size(self, name: str) -> int:
+        return (self.path / name).stat().st_size if (self.path / name).exists() else 0
+
+    def _unseen(self, name: str) -> bytes:
+        if self._size(name) <= self._seen[name]:
+            return b""
+        with (self.path / name).open("rb") as file:
+            file.seek(self._seen[name])
+            return file.read()
+
+
+def _line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"
