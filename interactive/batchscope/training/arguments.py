@@ -1,0 +1,58 @@
+"""Checks what `Run` is given, before anything is built or written."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from ..reading.order import Order
+from .evaluation import criterion
+from .options import Evaluation
+from .schedules import Plateau, Schedule
+from .spans import positive
+from .task import Task
+
+
+def check_task(task: object) -> None:
+    if not isinstance(task, Task):
+        raise TypeError(f"Run needs a bs.Task(model, dataset, loss), not {type(task).__name__}.")
+
+
+def check_scores(task: Task, schedule: Schedule, evaluation: Evaluation) -> None:
+    for name, needs_one in (("Plateau", isinstance(schedule, Plateau)), ("`patience`", evaluation.patience)):
+        if needs_one and criterion(task) is None:
+            raise ValueError(
+                f"{name} needs a score to watch. Give the task a `val`, and with your own `evaluate` "
+                'also a `best`, such as ("mae", "min").'
+            )
+
+
+def group(given: Any, kind: type, name: str) -> Any:
+    if given is not None and not isinstance(given, kind):
+        raise TypeError(f"`{name}` must be a bs.{kind.__name__}(…), not {given!r}.")
+    return kind() if given is None else given
+
+
+def workers(given: Any) -> int | str:
+    if given == "auto":
+        return "auto"
+    if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 0:
+        raise ValueError(f'`workers` must be "auto" or a number of processes, not {given!r}.')
+    return int(given)
+
+
+def seed(given: Any) -> int:
+    if not isinstance(given, Integral):
+        raise ValueError(f"`seed` must be a whole number, not {given!r}.")
+    return int(given)
+
+
+def length(epochs: int | None, steps: int | None, order: Order) -> int:
+    if (epochs is None) == (steps is None):
+        raise ValueError("Give either `epochs` or `steps`" + ("." if steps is None else ", not both."))
+    return positive(steps, "steps") if epochs is None else positive(epochs, "epochs") * order.steps_per_epoch
+
+
+def rate(lr: Any) -> float:
+    if isinstance(lr, bool) or not isinstance(lr, Real) or not 0 <= float(lr) < math.inf:
+        raise ValueError(f"`lr` must be a number such as 0.001, and not negative. Got {lr!r}.")
+    return float(lr)

@@ -1,0 +1,175 @@
+"""A run's state, and the thread that trains it."""
+
+import atexit
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from ..diagnosis.fault import TrainingError, to_json
+from ..store.folder import RunFolderError
+from . import faults, takeover
+from .interrupts import interrupts_deferred
+from .loop import Trainer
+from .turns import Turns
+
+
+class Driver:
+    """Starts and stops the loop. From `start` until it ends, the folder is locked."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.turns = Turns()
+        self.error: TrainingError | None = None
+        self.retirement: str | None = None  # why it may train no more
+        self.goal: int | None = None
+        self.on_break: Callable[[], None] = lambda: None
+        self.on_stop: Callable[[], None] = lambda: None
+        self._identity = trainer.folder.identity()
+        self._pausing = self._running = False
+        self._stopped = threading.Event()
+        self._stopped.set()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def state(self) -> str:
+        if self._running:
+            return "running"
+        return self._resting_state()
+
+    @property
+    def is_training_thread(self) -> bool:
+        return self._thread is threading.current_thread()
+
+    def start(self, steps: int | None) -> None:
+        """Claims the folder, in the caller's thread so that a refusal is the caller's."""
+        self._claim()
+        try:
+            self._note_state("running")
+        except BaseException:
+            self.trainer.folder.release()
+            raise
+        self.goal = None if steps is None else self.trainer.step + steps
+        self.error, self._pausing, self._running = None, False, True
+        self._stopped.clear()
+
+    def train_here(self) -> None:
+        def can_abandon() -> bool:
+            return self.trainer.phase in ("reading", "computing", "evaluating")
+
+        with interrupts_deferred(self.ask_to_pause, can_abandon):
+            self._train()
+
+    def train_in_background(self) -> None:
+        def train() -> None:
+            try:
+                self._train()
+            finally:
+                atexit.unregister(pause)
+
+        def pause() -> None:
+            self.ask_to_pause()
+            self.wait()
+
+        atexit.register(pause)  # so that a script's end, or a kernel's, leaves a checkpoint
+        threading.Thread(target=train, name="batchscope", daemon=True).start()
+
+    def refuse_if_retired(self) -> None:
+        if self.retirement:
+            raise RuntimeError(self.retirement)
+
+    def ask_to_pause(self) -> None:
+        self._pausing = True
+
+    def keep_going(self) -> None:
+        self._pausing = False
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self.is_training_thread or self._stopped.wait(timeout)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Holds the model and the folder, and writes what the block notes in the journal."""
+        with self.turns.take():
+            self._claim()
+            try:
+                yield
+                if not self._running:
+                    self._note_state(self._resting_state())
+                self.trainer.journal.flush()
+            finally:
+                self.trainer.folder.release()
+
+    def _train(self) -> None:
+        trainer, first = self.trainer, self.trainer.step
+        self._thread = threading.current_thread()
+        try:
+            with self.turns.take():
+                try:
+                    self._guarded(lambda: trainer.train(self._should_stop, self._take_a_break))
+                finally:
+                    self._guarded(trainer.save)
+                    self._stop(trainer.step - first)
+            self.on_stop()
+        finally:
+            if self.is_training_thread:  # unless another has started meanwhile
+                self._thread = None
+                if not self._running:
+                    self._stopped.set()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            if self.error is None:
+                self.error = TrainingError(faults.describe(error, self.trainer))
+                self.error.__cause__ = faults.original(error)
+                self.trainer.journal.note("fault", fault=to_json(self.error.fault))
+
+    def _stop(self, steps: int) -> None:
+        model = self.trainer.learner.model
+        takeover.steps_trained[model] = takeover.steps_trained.get(model, 0) + steps
+        self.trainer.phase = "idle"
+        with suppress(OSError):  # a full disk has been reported as the fault
+            self._note_state(self._resting_state())
+        self.trainer.folder.release()
+        self._running = False
+
+    def _should_stop(self, step: int) -> bool:
+        return self._pausing or (self.goal is not None and step >= self.goal)
+
+    def _take_a_break(self) -> None:
+        self.turns.give_way()
+        self.on_break()
+
+    def _resting_state(self) -> str:
+        if self.error is not None:
+            return "faulted"
+        if self.trainer.is_finished:
+            return "finished"
+        return "paused" if self.trainer.step or self.trainer.journal.latest("state") else "ready"
+
+    def _claim(self) -> None:
+        self.refuse_if_retired()
+        folder = self.trainer.folder
+        folder.acquire()
+        if not self._running and (self.trainer.journal.has_moved_on() or folder.identity() != self._identity):
+            folder.release()
+            raise RunFolderError(
+                f"{folder.path} has been changed by another process since this run last wrote to it. "
+                "Make a new Run with resume=True to carry on from what is there now."
+            )
+
+    def _note_state(self, state: str) -> None:
+        if state != "ready":
+            hardware = str(self.trainer.learner.hardware)
+            self.trainer.journal.note(
+                "state",
+                state=state,
+                step=self.trainer.step,
+                hardware=hardware,
+                pid=os.getpid(),
+                host=socket.gethostname(),
+            )
+        self.trainer.journal.flush()

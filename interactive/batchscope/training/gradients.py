@@ -1,0 +1,29 @@
+"""Measures, clips and rescales gradients, without waiting for the device."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+
+def gradients_of(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """Dense tensors that hold every gradient value: for a sparse gradient, its values."""
+    gradients = []
+    for parameter in parameters:
+        if (gradient := parameter.grad) is not None:
+            if gradient.is_sparse:
+                parameter.grad = gradient.coalesce()
+                gradient = parameter.grad.values()
+            gradients.append(gradient)
+    return gradients
+
+
+def norm_of(gradients: list[Tensor], device: torch.device) -> Tensor:
+    if not gradients:
+        return torch.zeros((), device=device)
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+
+
+def clip(gradients: list[Tensor], norm: Tensor, most: float) -> None:
+    if gradients:
+        torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp(max=1.0))

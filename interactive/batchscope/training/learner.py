@@ -1,0 +1,196 @@
+"""The model and all that changes with it. A step is `backward`, then `update`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..reading.reader import Part
+from ..reading.seeds import derive
+from . import gradients
+from .averaging import MovingAverage
+from .buffers import BufferSnapshot
+from .hardware import Hardware
+from .layers import Freezer, Modes, Weights, modes_kept, weights_swapped
+from .losses import Losses, call_loss
+from .optimizers import NamedOptimizer
+from .options import Recipe
+from .task import Task
+
+
+@dataclass
+class Outcome:
+    """A step's numbers, still on the device, by kind and name."""
+
+    numbers: dict[tuple[str, str], Tensor]
+    sample_losses: Tensor | None
+    sound: Tensor
+    overflowed: Tensor | None  # under fp16's loss scaling, which expects it now and then
+    gradients: int
+
+
+class Learner:
+    def __init__(
+        self, task: Task, recipe: Recipe, hardware: Hardware, seed: int, steps_per_epoch: int
+    ) -> None:
+        self.task, self.model, self.hardware, self.seed = task, task.model, hardware, seed
+        if any(map(nn.parameter.is_lazy, self.model.parameters())):
+            raise ValueError(
+                "The model has lazy layers. Pass one batch through it first, to give them sizes."
+            )
+        hardware.place(self.model)
+        # Held, so that a replaced layer can be told from the one that it replaces.
+        self._layers, self._tensors = list(self.model.modules()), self.model.state_dict(keep_vars=True)
+        self.optimizer = NamedOptimizer(recipe.optimizer, self.model, fuse=hardware.tuned)
+        self.average = MovingAverage(self.model, recipe.updates.ema) if recipe.updates.ema else None
+        self.freezer = Freezer(self.model, recipe.updates.unfreeze or {}, steps_per_epoch)
+        self.modes = Modes(self.model)
+        self.buffers = BufferSnapshot(self.model)
+        self.scaler = torch.GradScaler(hardware.device.type) if hardware.precision == "fp16" else None
+        # A fused optimiser obeys a flag on the device, so the host need not wait for each step's verdict.
+        self.runs_ahead = hardware.device.type == "cuda" and self.optimizer.is_fused
+        self._clip = recipe.updates.clip
+        self._outside = {*self.optimizer.parameters.values()} - {*self.model.parameters()}
+        self._everything = [*self.model.parameters(), *self._outside]
+        self._halted: Tensor | None = None
+        self._gradients_seen = 0
+
+    def is_current(self, task: Task) -> bool:
+        """False once the model, or a layer of it, has been replaced."""
+        now = {*task.model.parameters(), *task.model.modules()}
+        return task is self.task and now | self._outside == {*self._everything, *self._layers}
+
+    def backward(self, batch: list[Part], step: int) -> Outcome:
+        """Leaves the batch's gradients in the model, and changes nothing else but buffers."""
+        self.freezer.apply(step)
+        self.buffers.take()
+        self.drop_gradients()
+        samples = sum(len(part.indices) for part in batch)
+        numbers: dict[tuple[str, str], Tensor] = {}
+        sample_losses = []
+        for number, part in enumerate(batch):
+            losses = self.losses(part, derive(self.seed, "model", step, number))
+            share = len(part.indices) / samples
+            total = losses.total if share == 1 else losses.total * share
+            (self.scaler.scale(total) if self.scaler else total).backward()
+            for key, value in _numbers_in(losses):
+                numbers[key] = value if share == 1 else numbers.get(key, 0) + value.float() * share
+            if losses.per_sample is not None:
+                sample_losses.append(losses.per_sample)
+        return self._judged(numbers, torch.cat(sample_losses) if len(sample_losses) == len(batch) else None)
+
+    def losses(self, part: Part, seed: int) -> Losses:
+        data = self.task.to_device(part.data, self.hardware.move)
+        self.hardware.seed(seed)
+        with self.hardware.autocast():
+            return call_loss(self.task.loss, self.model, data, len(part.indices))
+
+    def update(self, outcome: Outcome, step: int, rate: float) -> None:
+        """Applies the gradients, unless this step or an earlier one was unsound."""
+        if self.runs_ahead:
+            self._halted = ~outcome.sound if self._halted is None else self._halted | ~outcome.sound
+            # A parameter's first update makes its state, which the flag would not hold back.
+            if outcome.gradients <= self._gradients_seen and self.buffers.stay_in_place():
+                self._update_unless(self._halted, outcome, step, rate)
+                return
+        if not outcome.sound or (self._halted is not None and self._halted):
+            self.buffers.restore()
+            return
+        if outcome.overflowed is None or not outcome.overflowed:
+            self.optimizer.step(rate)
+            self._gradients_seen = outcome.gradients
+        if self.average:
+            self.average.update(step)
+
+    def clear_halt(self) -> None:
+        self._halted = None
+
+    def drop_gradients(self) -> None:
+        for parameter in self._everything:
+            parameter.grad = None
+
+    def version(self) -> int:
+        """Changes whenever a weight is written to."""
+        return sum(parameter._version for parameter in self._everything)
+
+    @contextmanager
+    def looking(self, weights: Weights | None = None) -> Iterator[None]:
+        """Whatever runs the model in here leaves its buffers, its modes and the generators as they were."""
+        self.buffers.take()
+        swap = weights_swapped(self.model, weights) if weights else nullcontext()
+        try:
+            with self.hardware.generators_kept(), modes_kept(self.model), swap:
+                yield
+        finally:
+            self.buffers.restore()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "average": self.average.weights if self.average else None,
+            "optimizer": self.optimizer.state(),
+            "scaler": self.scaler.state_dict() if self.scaler else None,
+        }
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self._load_around_model(state)
+
+    def inherit(self, older: "Learner", by_name: bool) -> None:
+        """Takes over what belongs to the weights that remain: the same tensors, or those of the same name."""
+        ours, theirs = self._tensors, older.model.state_dict(keep_vars=True) if by_name else older._tensors
+        remaining = {
+            name
+            for name in ours.keys() & theirs.keys()
+            if ours[name] is theirs[name]
+            or (by_name and isinstance(ours[name], Tensor) and ours[name].shape == theirs[name].shape)
+        }
+        self.model.load_state_dict({name: theirs[name] for name in remaining}, strict=False)
+        state = older.state()
+        moments = state["optimizer"]["state"]
+        state["optimizer"]["state"] = {n: s for n, s in moments.items() if n in remaining or n[0] == "#"}
+        state["average"] = {n: value for n, value in (state["average"] or {}).items() if n in remaining}
+        self._load_around_model(state)
+
+    def _load_around_model(self, state: Mapping[str, Any]) -> None:
+        self.optimizer.load(state["optimizer"])
+        self._gradients_seen = 0
+        if self.average:
+            self.average.load(state["average"] or {})
+        if self.scaler and state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+    def _judged(self, numbers: dict[tuple[str, str], Tensor], sample_losses: Tensor | None) -> Outcome:
+        if self.scaler:
+            self.scaler.unscale_(self.optimizer.torch)
+        grads = gradients.gradients_of(self.optimizer.parameters.values())
+        loss = numbers["loss", "loss"]
+        norm = numbers["meter", "grad_norm"] = gradients.norm_of(grads, loss.device)
+        sound, overflowed = (loss + norm).isfinite(), None
+        if self.scaler:
+            # Once the scale is down to 1, an overflow is no longer the scale's doing.
+            overflowed = loss.isfinite() & ~sound & (self.scaler.scale(torch.ones_like(norm)) > 1)
+            sound = sound | overflowed
+            self.scaler.update()
+        if self._clip:
+            gradients.clip(grads, norm, self._clip)
+        return Outcome(numbers, sample_losses, sound, overflowed, len(grads))
+
+    def _update_unless(self, halted: Tensor, outcome: Outcome, step: int, rate: float) -> None:
+        self.buffers.restore_if(halted)
+        self.optimizer.step(
+            rate, unless=halted if outcome.overflowed is None else halted | outcome.overflowed
+        )
+        if self.average:
+            self.average.update(step, unless=halted)
+
+
+def _numbers_in(losses: Losses) -> Iterator[tuple[tuple[str, str], Tensor]]:
+    yield ("loss", "loss"), losses.total.detach()
+    for name, value in losses.terms.items():
+        yield ("term", name), value.detach()
+    for name, value in losses.logged.items():
+        yield ("logged", name), value

@@ -1,0 +1,261 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+import torch
+
+from ..reading.feed import Feed
+from ..reading.order import Order
+from ..store.checkpoints import State
+from ..store.folder import RunFolder
+from ..store.journal import Journal
+from . import evaluation
+from .learner import Learner
+from .options import Checkpoints, Evaluation, Recipe
+from .plan import Plan
+from .records import Pending, Recorder, fetch
+from .saving import SaveClock
+from .schedules import Plateau
+from .scoreboard import Scoreboard
+from .spans import in_steps
+from .supply import Supply
+from .task import Task, training_reader, validation_reader
+
+_BREAK_EVERY = 0.05  # seconds
+_FLUSH_EVERY = 1.0
+
+
+class NotFiniteError(ArithmeticError):
+    """A step's loss or gradient was not finite, so it was not applied."""
+
+    def __init__(self, numbers: dict[tuple[str, str], float]) -> None:
+        self.numbers = numbers
+
+
+@dataclass
+class Options:
+    workers: int | str
+    evaluation: Evaluation
+    checkpoints: Checkpoints
+
+
+class Trainer:
+    """Steps, evaluates and saves. Whatever it raises, the model is as it was after `step` steps."""
+
+    def __init__(
+        self, learner: Learner, plan: Plan, folder: RunFolder, journal: Journal, options: Options
+    ) -> None:
+        self.learner, self.plan, self.options = learner, plan, options
+        self.folder, self.journal = folder, journal
+        self.step = 0
+        self.phase = "idle"
+        self.scores = Scoreboard()
+        self.supply: Supply | None = None
+        self.evaluate_every = max(in_steps(options.evaluation.every, plan.order.steps_per_epoch), 1)
+        self._recorder = Recorder(folder, journal)
+        self._save_clock = SaveClock(options.checkpoints, plan.order.steps_per_epoch)
+        self._pending: list[Pending] = []
+        self._saved_step: int | None = None
+        self._next_break = self._next_flush = 0.0
+
+    def train(self, should_stop: Callable[[int], bool], take_a_break: Callable[[], None]) -> None:
+        """`take_a_break` is called between steps, at times when others may use the model."""
+        self._begin()
+        try:
+            with self.learner.hardware.generators_kept(), torch.enable_grad():
+                while True:
+                    step = self.next_step
+                    evaluate, save = self._evaluation_is_due(step), self._save_is_due(step)
+                    rest = time.monotonic() >= self._next_break
+                    if evaluate or save or rest or not self.learner.runs_ahead:
+                        self._settle()
+                    if evaluate:
+                        self._evaluate(take_a_break)
+                    if save or (evaluate and self.scores.best_step == step):
+                        self.save()
+                    if rest or evaluate:
+                        self._rest(take_a_break)
+                    if self._is_over(step) or should_stop(step):
+                        break
+                    self._take_step(step)
+        finally:
+            self._end()
+
+    def _take_step(self, step: int) -> None:
+        learner, clock = self.learner, time.perf_counter
+        supply = self._supply()
+        started = clock()
+        self.phase = "reading"
+        batch = supply.batch(step, self.plan.course.length)
+        read = clock()
+        try:
+            self.phase = "computing"
+            outcome = learner.backward(batch, step)
+            rate = self.plan.rate(step, self.scores.plateaus)
+            self.phase = "updating"
+        except BaseException:
+            learner.buffers.restore()
+            raise
+        version = learner.version()
+        try:
+            learner.update(outcome, step, rate)
+        except BaseException:
+            self._undo_update(half_done=learner.version() != version)
+            raise
+        done = clock()
+        self._pending.append(
+            Pending.of(batch, outcome, lr=rate, step_seconds=done - started, wait_seconds=read - started)
+        )
+        supply.timed(read - started, done - read)
+
+    def _settle(self) -> None:
+        """Records the pending steps, up to the first unsound one. The device held back all from there on."""
+        pending, self._pending = self._pending, []
+        if len(pending) > 1:
+            started = time.perf_counter()
+            fetch(pending)
+            pending[-1].meters["step_seconds"] += time.perf_counter() - started
+        for step in pending:
+            if not step.outcome.sound:
+                self.learner.clear_halt()
+                raise NotFiniteError(step.numbers())
+            self._recorder.step(self.step, step)
+            self.step += 1
+
+    def _undo_update(self, half_done: bool) -> None:
+        self.learner.buffers.restore()
+        if half_done and (state := self.folder.checkpoints.newest(up_to=self.step)) is not None:
+            self._pending.clear()
+            self.load(state)
+
+    def _evaluate(self, take_a_break: Callable[[], None]) -> None:
+        self._rest(take_a_break, "evaluating")
+        started, task = time.perf_counter(), self.learner.task
+        feed = None
+        if task.val is not None:
+            feed = self._supply().validation(lambda: validation_reader(task, self.learner.seed, task.val))
+        batches = self.batches_for_evaluation(feed)
+        self.phase = "evaluating"
+        results = evaluation.evaluate(self.learner, batches)
+        shown = evaluation.preview(self.learner, batches)
+        criterion = evaluation.criterion(task)
+        if criterion and not isinstance(results.get(criterion[0]), float):
+            raise ValueError(f"`best` names {criterion[0]!r}, but the evaluation gave: {', '.join(results)}.")
+        self.phase = "saving"
+        self._recorder.evaluation(self.step - 1, {**results, **shown}, time.perf_counter() - started)
+        self.scores.evaluated_step = self.step
+        if criterion:
+            (name, direction), schedule = criterion, self.plan.schedule
+            plateau = schedule.patience if isinstance(schedule, Plateau) else None
+            self.scores.enter(self.step, results[name], direction, self.options.evaluation.min_delta, plateau)
+
+    def batches_for_evaluation(self, feed: Feed | None) -> evaluation.Batches:
+        size = self.plan.course.at("micro_batch", self.step) or self.plan.order.batch_size
+        return evaluation.Batches(self.learner, feed, min(size, self.plan.order.batch_size))
+
+    def _rest(self, take_a_break: Callable[[], None], phase: str = "resting") -> None:
+        if time.monotonic() >= self._next_flush:
+            self.phase = "saving"
+            self.journal.flush()
+            self._next_flush = time.monotonic() + _FLUSH_EVERY
+        self.phase = phase
+        take_a_break()
+        self._next_break = time.monotonic() + _BREAK_EVERY
+
+    def save(self) -> None:
+        self.phase = "saving"
+        state = {
+            "step": self.step,
+            "task": dict(self.learner.task.describe()),
+            "scores": asdict(self.scores),
+            **self.learner.state(),
+        }
+        with self._save_clock.timing():
+            self.journal.flush(durably=True)  # first, so that no checkpoint is ahead of the history
+            self.folder.checkpoints.save(self.step, state)
+            self.folder.checkpoints.prune(self.step, self.options.checkpoints.keep, [self.scores.best_step])
+        self._saved_step = self.step
+
+    def load(self, state: State) -> None:
+        self.learner.load(state)
+        self.scores = Scoreboard(**state["scores"])
+        self.step = self._saved_step = state["step"]
+        self.journal.rewind(self.step)
+
+    def refit(self, task: Task, recipe: Recipe) -> None:
+        """Takes in another task, or edits to this one: a new model, layer, sampler or transform."""
+        older, order = self.learner, self.plan.order
+        refitted = Order(len(task.train), order.batch_size, order.seed, task.sampler)
+        if (refitted.size, refitted.epoch_size) != (order.size, order.epoch_size):
+            raise ValueError(
+                f"The run's steps are laid out for {order.size:,} samples, {order.epoch_size:,} to an epoch, "
+                f"but the task now has {refitted.size:,} and {refitted.epoch_size:,}. Start a new Run."
+            )
+        if not older.is_current(task):
+            learner = Learner(task, recipe, older.hardware, older.seed, order.steps_per_epoch)
+            learner.inherit(older, by_name=task.model is not older.model)
+            self.learner = learner
+        self.learner.hardware.place(task.model)
+        self.plan.order = refitted
+        self.dismiss_workers()
+
+    @property
+    def next_step(self) -> int:
+        """Ahead of `step` by the steps that the device has not finished."""
+        return self.step + len(self._pending)
+
+    def current_rate(self) -> float | None:
+        if not self._is_over(self.step):
+            with suppress(Exception):  # a schedule that raises is the step's fault to report
+                return self.plan.rate(self.step, self.scores.plateaus)
+        return self.journal.history.at("lr", self.step - 1)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._is_over(self.step) and not self._evaluation_is_due(self.step)
+
+    @property
+    def stopped_early(self) -> bool:
+        patience = self.options.evaluation.patience
+        # A run that is given more steps gets its patience back.
+        return (
+            patience is not None
+            and self.scores.stale_since(self.plan.course.last_change("steps")) >= patience
+        )
+
+    def _is_over(self, step: int) -> bool:
+        return step >= self.plan.course.length or self.stopped_early
+
+    def _evaluation_is_due(self, step: int) -> bool:
+        due = step % self.evaluate_every == 0 or step >= self.plan.course.length
+        return due and step > self.scores.evaluated_step and evaluation.evaluates(self.learner.task)
+
+    def _save_is_due(self, step: int) -> bool:
+        return self._saved_step is None or (step != self._saved_step and self._save_clock.is_due(step))
+
+    def _supply(self) -> Supply:
+        if self.supply is None:
+            learner = self.learner
+            reader = training_reader(learner.task, learner.seed, self.plan.order)
+            self.supply = Supply(reader, self.plan.request, learner.hardware, self.options.workers)
+        return self.supply
+
+    def dismiss_workers(self) -> None:
+        """The next step gets new ones, which see any edit to the task or its data."""
+        if self.supply is not None:
+            self.supply.close()
+            self.supply = None
+
+    def _begin(self) -> None:
+        self.learner.modes.enter_training()
+        self._save_clock.restart()
+        self._next_break = 0.0
+
+    def _end(self) -> None:
+        try:
+            self._settle()
+        finally:
+            self.dismiss_workers()

@@ -1,0 +1,71 @@
+"""Calls a task's loss, and brings whatever it returns into one form."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_logged: ContextVar[dict[str, Tensor] | None] = ContextVar("logged", default=None)
+
+
+def log(**values: float | Tensor) -> None:
+    """Inside a loss, records numbers that are no part of it. A tensor is averaged."""
+    if (logged := _logged.get()) is not None:
+        for name, value in values.items():
+            logged[name] = torch.as_tensor(value).detach().float().mean()
+
+
+@dataclass
+class Losses:
+    total: Tensor
+    terms: dict[str, Tensor]
+    logged: dict[str, Tensor]
+    per_sample: Tensor | None
+
+
+def call_loss(loss: Callable[[Any, Any], Any], model: Any, batch: Any, samples: int) -> Losses:
+    logged: dict[str, Tensor] = {}
+    token = _logged.set(logged)
+    try:
+        result = loss(model, batch)
+    finally:
+        _logged.reset(token)
+    if not isinstance(result, Mapping):
+        value = _checked(result, "The loss", samples)
+        return Losses(
+            value.mean() if value.ndim else value, {}, logged, value.detach() if value.ndim else None
+        )
+    if "loss" in result:
+        raise ValueError(
+            'The loss returned a dict with the key "loss". Its terms are summed, so leave the total out, '
+            "and record what is not a loss with bs.log(name=value)."
+        )
+    if not result:
+        raise ValueError("The loss returned an empty dict.")
+    values = {str(name): _checked(term, f"The loss term {name!r}", samples) for name, term in result.items()}
+    terms = {name: value.mean() if value.ndim else value for name, value in values.items()}
+    each = reduce(add, (value.detach() for value in values.values()))
+    return Losses(reduce(add, terms.values()), terms, logged, each if each.ndim else None)
+
+
+def _checked(value: Any, what: str, samples: int) -> Tensor:
+    """A scalar, or a vector with one value per sample."""
+    if isinstance(value, int | float):
+        return torch.tensor(float(value))
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{what} must be a tensor, not {type(value).__name__}.")
+    if value.ndim == 0:
+        return value
+    if len(value) == value.numel() == samples:
+        return value.reshape(samples)
+    if value.numel() == 1:
+        return value.reshape(())
+    raise ValueError(
+        f"{what} has shape {tuple(value.shape)}. It must be a scalar, or one value for each of the "
+        f"{samples} samples."
+    )

@@ -1,0 +1,107 @@
+"""Finds a new `Run` its folder, and starts or resumes what is in it."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import __version__
+from ..notices import listed, say
+from ..store.folder import RunFolder, RunFolderError
+from ..store.journal import Journal
+from .loop import Trainer
+from .settings import contradictions, model_contradictions
+
+PathLike = str | os.PathLike[str]
+
+
+def find_folder(folder: PathLike | None, resume: bool | PathLike) -> RunFolder | None:
+    """The folder that was asked for, if it can be used so. `None` leaves the name to batchscope."""
+    if folder is None:
+        if resume is True:
+            raise ValueError("resume=True needs the `folder` to resume from.")
+        return None
+    found = RunFolder(Path(folder))
+    if found.path.is_file():
+        raise RunFolderError(f"{found.path} is a file, not a folder.")
+    if not found.holds_a_run():
+        if not (found.path / "lock").exists() and (strangers := found.strangers()):
+            raise RunFolderError(f"{found.path} holds no run, yet has {listed(strangers)}. Choose another.")
+    elif not resume:
+        found.settings()  # refuses a run.json that is someone else's
+        if has_trained(found.journal()):
+            raise RunFolderError(
+                f"{found.path} already holds a run. Give resume=True to carry on with it, or another folder."
+            )
+    return found
+
+
+def has_trained(journal: Journal) -> bool:
+    return "loss" in journal.history
+
+
+def bring_in(folder: RunFolder, resume: bool | PathLike) -> bool:
+    """Puts the run to resume into `folder`, which is locked. False if there is none."""
+    if not isinstance(resume, bool):
+        source = RunFolder(Path(resume))
+        identity = source.settings()["id"]
+        if not folder.holds_a_run():
+            folder.copy_from(source)
+        elif folder.settings()["id"] != identity:
+            raise RunFolderError(f"{folder.path} holds another run than {source.path}. Choose a new folder.")
+    elif resume and not folder.holds_a_run():
+        say(f"There is no run in {folder.path} yet, so this one starts afresh.")
+    return bool(resume) and folder.holds_a_run()
+
+
+def start(trainer: Trainer, settings: Mapping[str, Any], changeable: Mapping[str, Any]) -> None:
+    trainer.folder.clear()
+    _give(trainer, changeable)
+    trainer.journal.flush()
+    trainer.folder.write_settings(
+        {
+            "id": uuid.uuid4().hex,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": {"batchscope": __version__, "torch": str(torch.__version__)},
+            "settings": settings,
+        }
+    )
+
+
+def resume(trainer: Trainer, settings: Mapping[str, Any], changeable: Mapping[str, Any]) -> None:
+    """Writes nothing: until it trains, the new run is no reason for an older one to stop."""
+    folder, learner = trainer.folder, trainer.learner
+    state = folder.checkpoints.newest()
+    if state is None and has_trained(trainer.journal):
+        raise RunFolderError(f"{folder.path} has no readable checkpoint to resume from.")
+    differences = sorted(set(contradictions(folder.settings()["settings"], settings)))
+    if state is not None:
+        differences += contradictions(state["task"], learner.task.describe())
+        differences += model_contradictions(state["model"], learner.model)
+    if differences:
+        lines = "".join(f"\n  - {difference}" for difference in differences)
+        advice = "\nTo change the rate, resume first, then call run.set(lr=…)." * ("\n  - lr " in lines)
+        raise RunFolderError(f"The run in {folder.path} can't be resumed with other settings:{lines}{advice}")
+    recorded = trainer.journal.history.latest("loss")
+    if state is not None:
+        trainer.load(state)
+    _give(trainer, changeable)
+    lost = recorded[0] + 1 - trainer.step if recorded else 0
+    again = f" The {lost:,} after its last checkpoint will be done again." if lost > 0 else ""
+    say(f"Resumed at step {trainer.step:,} of {trainer.plan.course.length:,}.{again}")
+
+
+def _give(trainer: Trainer, changeable: Mapping[str, Any]) -> None:
+    """An argument that is as it was last time doesn't undo a `set` made since."""
+    before = trainer.journal.latest("arguments") or {}
+    changed = {
+        name: value for name, value in changeable.items() if name not in before or before[name] != value
+    }
+    for name, value in changed.items():
+        trainer.plan.course.change(trainer.step, name, value)
+    if changed:
+        trainer.journal.note("arguments", **changeable)

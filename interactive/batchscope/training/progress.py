@@ -1,0 +1,52 @@
+"""How far a run is, and how fast it goes."""
+
+import math
+from dataclasses import dataclass
+
+from ..store.history import History
+
+_WINDOW = 50  # steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    state: str
+    step: int
+    steps: int
+    steps_per_epoch: int
+    evaluating: bool = False
+    lr: float | None = None
+    hardware: str = ""
+    memory: int | None = None  # bytes: on the GPU if there is one, and otherwise the process's
+    samples_per_second: float | None = None
+    waiting_share: float | None = None
+    seconds_left: float | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the newest step, counted from 1."""
+        return max(math.ceil(self.step / self.steps_per_epoch), 1)
+
+    @property
+    def epochs(self) -> int:
+        return math.ceil(self.steps / self.steps_per_epoch)
+
+
+def pace(history: History, step: int, steps: int, samples_per_step: float) -> dict[str, float]:
+    """The fields of `Progress` that follow from the newest steps' timings."""
+    seconds = history.between("step_seconds", step - _WINDOW, step).values
+    if not seconds.sum() > 0:
+        return {}
+    per_step = float(seconds.mean())
+    evaluating = 0.0
+    if latest := history.latest("eval_seconds"):
+        recent = history.between("eval_seconds", latest[0] - 20 * _WINDOW)
+        since = recent.steps[-2] if len(recent) > 1 else -1
+        evaluating = latest[1] / float(latest[0] - since)
+    return {
+        "samples_per_second": samples_per_step / per_step,
+        "waiting_share": float(
+            history.between("wait_seconds", step - _WINDOW, step).values.sum() / seconds.sum()
+        ),
+        "seconds_left": max(steps - step, 0) * (per_step + evaluating),
+    }

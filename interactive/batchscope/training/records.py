@@ -1,0 +1,87 @@
+"""Takes steps' numbers off the device, late and together, and into the journal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..reading.reader import Part
+from ..store.exhibits import save_exhibit
+from ..store.folder import RunFolder
+from ..store.journal import Journal, StepDetails
+from .learner import Outcome
+
+_OWN_KINDS = {
+    "loss": "loss",
+    "lr": "rate",
+    **dict.fromkeys(("grad_norm", "input_size", "step_seconds", "wait_seconds", "eval_seconds"), "meter"),
+}
+
+
+@dataclass
+class Pending:
+    """A step whose verdict the host has not seen yet."""
+
+    outcome: Outcome
+    details: StepDetails
+    meters: dict[str, float]
+
+    @classmethod
+    def of(cls, batch: list[Part], outcome: Outcome, **meters: float) -> "Pending":
+        shapes = [part.shapes for part in batch]
+        sizes = [size for part in shapes if part for size in part[0][1:]]
+        if sizes:
+            meters["input_size"] = max(sizes)
+        return cls(outcome, StepDetails([part.checksum for part in batch], shapes), meters)
+
+    def numbers(self) -> dict[tuple[str, str], float]:
+        return {key: value.item() for key, value in self.outcome.numbers.items()}
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, journal: Journal) -> None:
+        self._folder, self._journal = folder, journal
+        self._kinds = dict(_OWN_KINDS)
+        self._names: dict[tuple[str, str], str] = {}
+
+    def step(self, step: int, pending: Pending) -> None:
+        numbers = {self._series(*key): value for key, value in pending.numbers().items()}
+        numbers.update(pending.meters)
+        numbers["loss"] = numbers.pop("loss")  # last: a reader takes it to mean that the step is whole
+        details, losses = pending.details, pending.outcome.sample_losses
+        if losses is not None:
+            details = StepDetails(details.checksums, details.shapes, losses.float().numpy(force=True))
+        self._journal.record_step(step, numbers, self._kinds, details)
+
+    def evaluation(self, step: int, results: Mapping[str, Any], seconds: float) -> None:
+        if self._journal.history.at("eval_seconds", step) is not None:
+            return  # recorded before a crash, after the checkpoint
+        numbers = {}
+        for name, value in results.items():
+            if isinstance(value, float):
+                numbers[self._series("score", name)] = value
+            else:
+                save_exhibit(self._folder.path, self._journal, name, step, value)
+        self._journal.record(step, {**numbers, "eval_seconds": seconds}, self._kinds)
+
+    def _series(self, kind: str, name: str) -> str:
+        """Its own name, unless that is taken: `accuracy` may be both logged and evaluated."""
+        if (kind, name) not in self._names:
+            series = name
+            while (self._kinds.get(series) or self._journal.history.kind(series) or kind) != kind:
+                series = ("val_" if kind == "score" else "train_") + series
+            self._names[kind, name], self._kinds[series] = series, kind
+        return self._names[kind, name]
+
+
+def fetch(steps: list[Pending]) -> None:
+    """Brings several steps' results to the host, waiting for the device once."""
+    if not steps or (device := steps[-1].outcome.sound.device).type != "cuda":
+        return
+    for outcome in (pending.outcome for pending in steps):
+        outcome.numbers = {key: value.to("cpu", non_blocking=True) for key, value in outcome.numbers.items()}
+        outcome.sound = outcome.sound.to("cpu", non_blocking=True)
+        if outcome.sample_losses is not None:
+            outcome.sample_losses = outcome.sample_losses.to("cpu", non_blocking=True)
+    torch.cuda.current_stream(device).synchronize()

@@ -1,0 +1,304 @@
+"""`Run`: one training of a task, which can be paused, changed and resumed."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..nested import mapped
+from ..notices import counted, say, warn
+from ..reading.feed import Feed
+from ..reading.order import Order
+from ..store.checkpoints import check_which, weights_in
+from ..store.folder import RunFolder
+from ..store.journal import Journal
+from . import arguments, opening, takeover
+from . import evaluation as evaluating
+from .base import BaseRun
+from .course import Course
+from .driver import Driver
+from .hardware import Hardware, warn_of_idle_gpu
+from .interrupts import pausing_on_interrupt
+from .learner import Learner
+from .loop import Options, Trainer
+from .opening import PathLike
+from .options import Checkpoints, Evaluation, MakeOptimizer, Recipe, Updates
+from .plan import Plan
+from .progress import Progress, pace
+from .schedules import Schedule, bound
+from .settings import fixed_settings
+from .spans import positive
+from .task import Task, map_style, validation_reader
+
+_POLL = 0.01  # seconds
+
+
+class Run(BaseRun):
+    """Built first and trained second, so that `run` exists when training raises.
+
+    Args:
+        epochs, steps: The run's length. Give one of them.
+        batch_size: The samples in one update.
+        lr: The rate of the optimiser's first group; the others keep their ratio to it.
+        optimizer: A function from parameters to a torch optimiser.
+        schedule: One of `bs.schedules`, or `schedule(step, total)`, which returns a multiplier.
+        workers: Processes that read batches. The result is the same for any number.
+        precision: "fp32", "bf16" or "fp16". "auto" is fp32, unless the run is tuned.
+        tuned: Channels-last, mixed precision and a fused optimiser. Built-in tasks ask for it.
+        folder: Where the run is kept. Left out: a new folder under `runs/`.
+        resume: `True` carries on with the run in `folder`; a path carries on from a copy of that one.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        *,
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int,
+        lr: float | None = None,
+        optimizer: MakeOptimizer | None = None,
+        schedule: Schedule | None = None,
+        seed: int = 0,
+        workers: int | str = "auto",
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+        tuned: bool | None = None,
+        updates: Updates | None = None,
+        evaluation: Evaluation | None = None,
+        checkpoints: Checkpoints | None = None,
+        folder: PathLike | None = None,
+        resume: bool | PathLike = False,
+    ) -> None:
+        arguments.check_task(task)
+        own, self._given_optimizer = task.recipe(), optimizer
+        self._recipe = recipe = Recipe(
+            optimizer=own.optimizer if optimizer is None else optimizer,
+            schedule=own.schedule if schedule is None else schedule,
+            updates=arguments.group(updates, Updates, "updates").over(own.updates),
+            tuned=own.tuned if tuned is None else tuned,
+        )
+        options = Options(
+            arguments.workers(workers),
+            arguments.group(evaluation, Evaluation, "evaluation"),
+            arguments.group(checkpoints, Checkpoints, "checkpoints"),
+        )
+        order = Order(len(task.train), positive(batch_size, "batch_size"), arguments.seed(seed), task.sampler)
+        changeable = {
+            "steps": arguments.length(epochs, steps, order),
+            "micro_batch": recipe.updates.micro_batch,
+        }
+        arguments.check_scores(task, recipe.schedule, options.evaluation)
+        lr = None if lr is None else arguments.rate(lr)
+        bound(recipe.schedule, order.steps_per_epoch)
+        hardware = Hardware.choose(device, precision, recipe.tuned)
+        asked = opening.find_folder(folder, resume)
+
+        rivals = takeover.rivals(task.model, asked)
+        for rival in rivals:
+            rival.pause()
+        learner = Learner(task, recipe, hardware, order.seed, order.steps_per_epoch)
+        rate = learner.optimizer.rate if lr is None else lr
+        self._folder = asked or RunFolder.new(Path("runs"))
+        with self._folder.locked():
+            resuming = opening.bring_in(self._folder, resume)
+            journal = self._folder.journal() if resuming else self._folder.blank_journal()
+            plan = Plan(order, Course(journal), recipe.schedule, rate)
+            self._trainer = Trainer(learner, plan, self._folder, journal, options)
+            begin = opening.resume if resuming else opening.start
+            begin(self._trainer, fixed_settings(learner, plan, recipe), changeable)
+            self._driver = Driver(self._trainer)
+
+        for rival in rivals:
+            rival._retire("A newer Run has taken over this one's model or folder. Use that one.")
+        takeover.runs.add(self)
+        if not self.step and (trained := takeover.steps_trained.get(task.model)):
+            warn(
+                f"This model has been trained already, for {counted(trained, 'step')}. The new run starts "
+                "from those weights: build the task again to start from scratch."
+            )
+        warn_of_idle_gpu(hardware)
+
+    # Driving
+
+    def train(self, steps: int | None = None, wait: bool = True) -> None:
+        """Carries on from wherever the run is, for `steps` more or to its end.
+
+        Raises `TrainingError` if it waits and a fault stops it. An interrupt pauses the run at the
+        end of the step, and is then raised.
+        """
+        if steps is not None:
+            positive(steps, "steps")
+        driver = self._driver
+        if self.state == "finished" and not driver.retirement:
+            self._say_finished()
+            return
+        starting = self.state != "running"
+        goal = (None if steps is None else self.step + steps) if starting else driver.goal
+        driver.on_break, driver.on_stop = self._view.refresh, self._view.stopped
+        with self._view.training(wait, goal), pausing_on_interrupt(self._pause_and_say):
+            if starting:
+                with driver.turns.take():
+                    driver.refuse_if_retired()
+                    self._refit(self.task)
+                    driver.start(steps)
+                (driver.train_here if wait else driver.train_in_background)()
+            else:
+                driver.keep_going()
+            if wait:
+                self._wait()
+
+    def pause(self) -> None:
+        """Stops at the end of the step, and saves a checkpoint."""
+        self._driver.ask_to_pause()
+        self._driver.wait()
+
+    def wait(self) -> None:
+        """Waits until training stops. Raises `TrainingError` if a fault stopped it."""
+        with self._view.waiting(), pausing_on_interrupt(self._pause_and_say):
+            self._wait()
+
+    def close(self) -> None:
+        """Stops for good and frees the device. The history and the saved weights can still be read."""
+        self.pause()
+        if not self._driver.retirement:
+            self._retire("This run is closed. Make a new Run with its folder and resume=True to carry on.")
+            self._trainer.learner.model.cpu()
+            torch.cuda.empty_cache()
+
+    def set(
+        self,
+        *,
+        lr: float | None = None,
+        epochs: int | None = None,
+        steps: int | None = None,
+        micro_batch: int | None = None,
+    ) -> None:
+        """Changes the run from its next step on.
+
+        Args:
+            lr: Becomes the current rate, and scales the rest of the schedule and every group alike.
+            epochs, steps: The run's new length in all. The schedule stretches to fit.
+            micro_batch: The most samples in one forward pass.
+        """
+        trainer, plan = self._trainer, self._trainer.plan
+        rate = None if lr is None else arguments.rate(lr)
+        width = None if micro_batch is None else positive(micro_batch, "micro_batch")
+        with self._driver.changing():
+            step = trainer.next_step
+            if epochs is not None or steps is not None:
+                if (length := arguments.length(epochs, steps, plan.order)) < step:
+                    raise ValueError(f"That makes {length:,} steps in all, but {step:,} are done already.")
+                plan.course.change(step, "steps", length)
+            if rate is not None:
+                plan.pin_rate(step, rate, trainer.scores.plateaus)
+            if width is not None:
+                plan.course.change(step, "micro_batch", width)
+            if trainer.supply is not None and (width or epochs or steps):
+                trainer.supply.drop_prefetched()
+
+    @property
+    def task(self) -> Task:
+        """It can be replaced: weights and optimiser state carry over by name."""
+        return self._trainer.learner.task
+
+    @task.setter
+    def task(self, task: Task) -> None:
+        arguments.check_task(task)
+        with self._driver.changing():
+            self._refit(task)
+
+    # Reading
+
+    @property
+    def state(self) -> str:
+        return self._driver.state
+
+    @property
+    def step(self) -> int:
+        return self._trainer.step
+
+    @property
+    def progress(self) -> Progress:
+        trainer, order, step = self._trainer, self._trainer.plan.order, self.step
+        steps = trainer.plan.course.length
+        return Progress(
+            state=self.state,
+            step=step,
+            steps=steps,
+            steps_per_epoch=order.steps_per_epoch,
+            evaluating=trainer.phase == "evaluating",
+            lr=trainer.current_rate(),
+            hardware=str(trainer.learner.hardware),
+            memory=trainer.learner.hardware.memory(),
+            **pace(self.history, step, steps, order.epoch_size / order.steps_per_epoch),  # type: ignore[arg-type]
+        )
+
+    def evaluate(self, data: Any = None, *, which: str = "last") -> dict[str, Any]:
+        """Scores the weights that `weights(which)` gives, on `data` or else on the task's `val`."""
+        check_which(which)
+        with self._driver.turns.take():
+            self._driver.refuse_if_retired()
+            if self.state != "running":
+                self._refit(self.task)
+            task, learner = self.task, self._trainer.learner
+            dataset = task.val if data is None else map_style(data, "data")
+            if dataset is None and task.evaluate is None:
+                raise ValueError("There is nothing to evaluate on: give `data`, or give the task a `val`.")
+            feed = None if dataset is None else Feed(validation_reader(task, learner.seed, dataset), 0)
+            weights = self.weights(which) if which == "best" else None
+            return evaluating.evaluate(learner, self._trainer.batches_for_evaluation(feed), weights)
+
+    def weights(self, which: str = "best") -> dict[str, Any]:
+        check_which(which)
+        with self._driver.turns.take():
+            best = self._trainer.scores.best_step if which == "best" else None
+            state = None if best is None else self._folder.checkpoints.load(best)
+            if state is None and self._driver.retirement and self.step:  # the model may be another run's now
+                state = self._folder.checkpoints.newest()
+            weights = weights_in(state or self._trainer.learner.state())
+            return mapped(_own_copy, weights)
+
+    @property
+    def _journal(self) -> Journal:
+        return self._trainer.journal
+
+    def _refit(self, task: Task) -> None:
+        optimizer = self._given_optimizer or task.recipe().optimizer  # which may be bound to its model
+        self._trainer.refit(task, replace(self._recipe, optimizer=optimizer))
+
+    def _wait(self) -> None:
+        driver = self._driver
+        while not driver.wait(_POLL) or self._view.holds_the_cell:
+            if self.state != "running":
+                time.sleep(_POLL)
+            self._view.refresh()
+        if driver.error is not None:
+            raise driver.error
+
+    def _pause_and_say(self) -> str:
+        self.pause()
+        if self.state != "paused":
+            return f"The run is {self.state}, at step {self.step:,}."
+        return f"Paused at step {self.step:,}, and saved. run.train() carries on."
+
+    def _say_finished(self) -> None:
+        progress = self.progress
+        how = "stopped early" if self.step < progress.steps else "finished"
+        say(
+            f"This run {how} at step {self.step:,}. To go on, make it longer first: "
+            f"run.set(epochs={progress.epochs + max(progress.epochs // 2, 1)})."
+        )
+
+    def _retire(self, reason: str) -> None:
+        self._driver.retirement = self._driver.retirement or reason
+        takeover.runs.discard(self)
+
+
+def _own_copy(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    layout = torch.contiguous_format if value.layout == torch.strided else torch.preserve_format
+    return value.detach().to("cpu", copy=True, memory_format=layout)

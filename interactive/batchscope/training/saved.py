@@ -1,0 +1,64 @@
+"""A run as its folder tells it."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..store.folder import RunFolder
+from ..store.journal import Journal
+from .base import BaseRun
+from .course import Course
+from .progress import Progress, pace
+
+if TYPE_CHECKING:
+    from .task import Task
+
+
+def open_run(folder: str | os.PathLike[str], task: "Task | None" = None) -> "SavedRun":
+    """Opens a live, finished or crashed run, read-only. Nothing in the folder is executed."""
+    return SavedRun(RunFolder(Path(folder)), task)
+
+
+class SavedRun(BaseRun):
+    """Each look takes in what the training process has written since the last."""
+
+    def __init__(self, folder: RunFolder, task: "Task | None") -> None:
+        self._folder, self.task = folder, task
+        self._settings = folder.settings()["settings"]
+        self._followed = folder.journal()
+
+    @property
+    def _journal(self) -> Journal:
+        self._followed.catch_up()
+        return self._followed
+
+    @property
+    def state(self) -> str:
+        event = self._journal.latest("state")
+        if event is None:
+            return "ready"
+        if event["state"] == "running" and not self._folder.is_locked():
+            # It may have stopped in good order between the two looks.
+            return "crashed" if self._journal.latest("state") is event else self.state
+        return event["state"]
+
+    @property
+    def step(self) -> int:
+        latest = self.history.latest("loss")
+        return latest[0] + 1 if latest else 0
+
+    @property
+    def progress(self) -> Progress:
+        state, step, journal = self.state, self.step, self._followed
+        steps, samples = Course(journal).length, self._settings["samples per epoch"]
+        steps_per_epoch = math.ceil(samples / self._settings["batch_size"])
+        return Progress(
+            state=state,
+            step=step,
+            steps=steps,
+            steps_per_epoch=steps_per_epoch,
+            lr=journal.history.at("lr", step - 1),
+            hardware=(journal.latest("state") or {}).get("hardware", ""),
+            **pace(journal.history, step, steps, samples / steps_per_epoch),  # type: ignore[arg-type]
+        )

@@ -1,0 +1,85 @@
+"""Learning-rate schedules. Any function `schedule(step, total)` that returns a multiplier is one too."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from .spans import Span, in_steps, positive
+
+__all__ = ["Constant", "Cosine", "Plateau", "StepDecay"]
+
+Multiplier = Callable[[int, int], float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constant:
+    """The full rate, reached over `warmup` in a straight line from `start` times that rate."""
+
+    warmup: Span = 0
+    start: float = 0.0
+
+    def __post_init__(self) -> None:
+        in_steps(self.warmup, 1, "`warmup`")
+
+    def __call__(self, step: int, total: int, steps_per_epoch: int = 1) -> float:
+        warmup = in_steps(self.warmup, steps_per_epoch)
+        if step < warmup:
+            return self.start + (1 - self.start) * (step + 1) / warmup
+        return self._decay(step, warmup, total, steps_per_epoch)
+
+    def _decay(self, step: int, warmup: int, total: int, steps_per_epoch: int) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cosine(Constant):
+    """After the warm-up, half a cosine down to `end` times the rate."""
+
+    end: float = 0.0
+
+    def _decay(self, step: int, warmup: int, total: int, steps_per_epoch: int) -> float:
+        done = min((step - warmup) / max(total - warmup, 1), 1.0)
+        return self.end + (1 - self.end) * (1 + math.cos(math.pi * done)) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepDecay(Constant):
+    """Multiplies the rate by `factor` at each point in `at`, such as `["80 epochs", "120 epochs"]`."""
+
+    at: Sequence[Span]
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "at", (self.at,) if isinstance(self.at, Span) else tuple(self.at))
+        for point in self.at:
+            in_steps(point, 1, "Each point in `at`")
+
+    def _decay(self, step: int, warmup: int, total: int, steps_per_epoch: int) -> float:
+        return self.factor ** sum(step >= in_steps(point, steps_per_epoch) for point in self.at)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plateau(Constant):
+    """Multiplies the rate by `factor` whenever `patience` evaluations in a row bring no better score."""
+
+    patience: int = 3
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive(self.patience, "patience")
+
+
+Schedule = Constant | Multiplier
+
+
+def bound(schedule: Schedule, steps_per_epoch: int) -> Multiplier:
+    if isinstance(schedule, Constant):
+        return partial(schedule, steps_per_epoch=steps_per_epoch)
+    if not callable(schedule):
+        raise TypeError(
+            f"`schedule` must be one of bs.schedules, or a function of (step, total), not {schedule!r}."
+        )
+    return schedule

@@ -1,0 +1,116 @@
+"""What to train: a model, its data and its loss."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset
+
+from ..reading.order import Order
+from ..reading.reader import Reader
+from ..reading.stages import Stage
+from .options import Recipe
+
+Transform = Callable[..., Any]
+Evaluate = Callable[[Any, Iterable[Any]], Mapping[str, Any]]
+
+
+class Task:
+    """A model, a map-style data set and a loss. Every argument can be edited afterwards.
+
+    Args:
+        loss: `loss(model, batch)` returns a scalar, one value per sample, or a dict of those.
+        transforms: Each maps a training sample to a sample, and may take a `context`.
+        val_transforms: The same for validation samples.
+        collate: Turns a list of samples into a batch. Left out: torch's default.
+        batch_transforms: Each maps a training batch to a batch, and may take a `context`.
+        sampler: Any torch sampler, drawn once an epoch under the run's seed. Left out: shuffle.
+        evaluate: `evaluate(model, batches)` returns a dict of numbers, and perhaps text or
+            figures. Left out, `val` gives `val_loss`.
+        best: The score that picks the best checkpoint, such as `("mae", "min")`.
+        show: `show(sample)` draws a sample that the views can't guess.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        train: Any,
+        loss: Callable[[Any, Any], Any],
+        *,
+        val: Any = None,
+        transforms: Sequence[Transform] = (),
+        val_transforms: Sequence[Transform] = (),
+        collate: Callable[[list[Any]], Any] | None = None,
+        batch_transforms: Sequence[Transform] = (),
+        sampler: Iterable[int] | None = None,
+        evaluate: Evaluate | None = None,
+        best: tuple[str, str] | None = None,
+        show: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"`model` must be a torch.nn.Module, not {type(model).__name__}.")
+        if not callable(loss) or type(loss).__module__ == "torch.nn.modules.loss":
+            raise TypeError(
+                "`loss` must be a function of the model and a batch, such as "
+                "lambda model, batch: F.cross_entropy(model(batch[0]), batch[1])."
+            )
+        if best is not None and (isinstance(best, str) or len(best) != 2 or best[1] not in ("min", "max")):
+            raise ValueError(f'`best` must be a pair such as ("mae", "min"), not {best!r}.')
+        self.model, self.loss = model, loss
+        self.train = map_style(train, "train")
+        self.val = None if val is None else map_style(val, "val")
+        self.transforms = _as_list(transforms)
+        self.val_transforms = _as_list(val_transforms)
+        self.batch_transforms = _as_list(batch_transforms)
+        self.collate, self.sampler = collate, sampler
+        self.evaluate, self.best, self.show = evaluate, best, show
+
+    def __repr__(self) -> str:
+        val = "" if self.val is None else f" and {len(self.val):,} validation"
+        return f"<Task: {type(self.model).__name__} on {len(self.train):,} training{val} samples>"
+
+    # What a subclass may override
+
+    def recipe(self) -> Recipe:
+        """The optimiser, schedule and updates to use where `Run` is given none."""
+        return Recipe()
+
+    def to_device(self, batch: Any, move: Callable[[Any], Any]) -> Any:
+        """Moves a batch. Override it to leave a part, such as packed lengths, on the CPU."""
+        return move(batch)
+
+    def preview(self, batches: Iterable[Any]) -> Mapping[str, Any]:
+        """Pictures or text to show after each evaluation, given the validation batches."""
+        return {}
+
+    def describe(self) -> Mapping[str, Any]:
+        """Plain values that say what model this is. Checkpoints keep them, and a resume must match."""
+        return {}
+
+
+def training_reader(task: Task, seed: int, order: Order | None) -> Reader:
+    transforms, batch_transforms = _stages(task.transforms), _stages(task.batch_transforms)
+    return Reader(task.train, seed, "train", transforms, task.collate, batch_transforms, order)
+
+
+def validation_reader(task: Task, seed: int, dataset: Any) -> Reader:
+    return Reader(dataset, seed, "val", _stages(task.val_transforms), task.collate)
+
+
+def map_style(dataset: Any, name: str) -> Any:
+    if isinstance(dataset, DataLoader):
+        raise TypeError(f"`{name}` is a DataLoader. Give its .dataset: batchscope makes the batches itself.")
+    indexable = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    if not indexable or isinstance(dataset, IterableDataset | str):
+        raise TypeError(f"`{name}` must be a data set with a length and items, not {type(dataset).__name__}.")
+    if not len(dataset):
+        raise ValueError(f"`{name}` holds no samples.")
+    return dataset
+
+
+def _as_list(transforms: Sequence[Transform] | Transform | None) -> list[Transform]:
+    return [transforms] if callable(transforms) else list(transforms or ())
+
+
+def _stages(transforms: Sequence[Transform]) -> list[Stage]:
+    return [Stage.of(transform) for transform in _as_list(transforms)]

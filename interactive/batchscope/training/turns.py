@@ -1,0 +1,32 @@
+"""One thread at a time uses the model. The one that trains lets the others in between steps."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._model = threading.Condition(threading.RLock())
+        self._queue: deque[object] = deque()
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        ticket = object()
+        self._queue.append(ticket)
+        try:
+            self._model.acquire()
+        finally:
+            self._queue.remove(ticket)
+        try:
+            yield
+        finally:
+            self._model.notify_all()
+            self._model.release()
+
+    def give_way(self) -> None:
+        """Called within `take`. Returns once those who were waiting have had their turn."""
+        for ticket in list(self._queue):
+            while ticket in self._queue:
+                self._model.wait(timeout=0.05)  # a waiter may be interrupted, and never notify

@@ -1,0 +1,89 @@
+"""A run in a terminal: a progress bar, and a line for each evaluation."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from tqdm import tqdm
+
+from batchscope.training.base import BaseRun
+
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
+_SECONDS_BETWEEN_SCORES = 1.0
+_SMOOTHED_OVER = 20  # steps
+
+
+class TerminalView:
+    holds_the_cell = False
+
+    def __init__(self, run: BaseRun) -> None:
+        self._run = run
+        self._bar: Any = None
+        self._scored_step = -1
+        self._next_bar = self._next_scores = 0.0
+
+    def show(self) -> None:
+        print(repr(self._run))
+
+    @contextmanager
+    def training(self, wait: bool, goal: int | None) -> Iterator[None]:
+        if self._bar is None:
+            self._scored_step = self._newest_evaluation()
+        yield
+
+    def waiting(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def refresh(self) -> None:
+        with tqdm.get_lock():
+            if self._run.state != "running":
+                return
+            if time.monotonic() >= self._next_bar:
+                self._draw()
+                self._next_bar = time.monotonic() + (0.2 if sys.stderr.isatty() else 30)  # else a log file
+            if time.monotonic() >= self._next_scores:
+                self._write_scores()
+
+    def stopped(self) -> None:
+        with tqdm.get_lock():
+            self._write_scores()
+            self._draw()
+            self._bar.close()
+            self._bar, self._next_bar = None, 0.0
+
+    def _draw(self) -> None:
+        progress = self._run.progress
+        epoch = f"epoch {progress.epoch}/{progress.epochs}"
+        if self._bar is None:
+            self._bar = _Bar(
+                total=progress.steps,
+                initial=progress.step,
+                desc=epoch,
+                bar_format=_FORMAT,
+                dynamic_ncols=True,
+            )
+        facts = []
+        if len(losses := self._run.history.between("loss", progress.step - _SMOOTHED_OVER)):
+            facts.append(f"loss {losses.values.mean():.4g}")
+        if progress.samples_per_second:
+            facts.append(f"{progress.samples_per_second:,.0f} samples/s")
+        self._bar.total, self._bar.n, self._bar.desc = progress.steps, progress.step, epoch
+        self._bar.set_postfix_str(", ".join(facts))
+
+    def _write_scores(self) -> None:
+        history, step = self._run.history, self._newest_evaluation()
+        if step > self._scored_step:
+            values = {name: history.at(name, step) for name in history if history.kind(name) == "score"}
+            scores = "  ".join(f"{name} {value:.4g}" for name, value in values.items() if value is not None)
+            self._draw()  # writing redraws it
+            _Bar.write(f"step {step + 1:,}: {scores}", file=sys.stderr)
+            self._scored_step, self._next_scores = step, time.monotonic() + _SECONDS_BETWEEN_SCORES
+
+    def _newest_evaluation(self) -> int:
+        return (self._run.history.latest("eval_seconds") or (-1,))[0]
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    monitor_interval = 0  # no thread of its own in a process that forks workers
