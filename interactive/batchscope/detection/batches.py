@@ -1,0 +1,77 @@
+"""Detection samples, stacked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..reading.stages import Context
+from .resizing import resized
+from .samples import Sample, weights_of
+
+
+@dataclass(eq=False)
+class Batch:
+    """Every image has as many boxes as the fullest; those added for that have label -1 and weight 0."""
+
+    images: Tensor  # (B, 3, H, W) uint8: a quarter of the bytes to send to the device
+    boxes: Tensor  # (B, M, 4) corners, in pixels
+    labels: Tensor  # (B, M)
+    weights: Tensor  # (B, M)
+    frames: Tensor  # (B, 4) as `Sample.frame`
+
+
+@dataclass
+class Collate:
+    classes: int
+
+    def __call__(self, samples: Sequence[Sample]) -> Batch:
+        for sample in samples:
+            self._check(sample, samples[0])
+        shape = len(samples), max(1, *(len(sample.boxes) for sample in samples))
+        boxes, labels = np.zeros((*shape, 4), np.float32), np.full(shape, -1, np.int64)
+        weights = np.zeros(shape, np.float32)
+        for row, sample in enumerate(samples):
+            used = row, slice(len(sample.boxes))
+            boxes[used], labels[used], weights[used] = sample.boxes, sample.labels, weights_of(sample)
+        frames = np.array([sample.frame for sample in samples], np.float32)
+        images = _stacked([sample.image for sample in samples])
+        return Batch(images, *map(torch.from_numpy, (boxes, labels, weights, frames)))
+
+    def _check(self, sample: Sample, first: Sample) -> None:
+        """On the device, these would be a wrong loss without a word."""
+        image, counts = sample.image, (len(sample.boxes), len(sample.labels), len(weights_of(sample)))
+        if image.dtype != np.uint8 or image.shape[2:] != (3,):
+            raise ValueError(f"An image must be H×W×3 uint8, but one is {image.shape} {image.dtype}.")
+        if image.shape != first.image.shape:
+            raise ValueError(
+                f"One image is {image.shape}, another {first.image.shape}. Letterbox evens them."
+            )
+        if len(set(counts)) > 1:
+            found = "{} boxes, {} labels and {} weights".format(*counts)
+            raise ValueError(f"A sample has {found}. sample.keep(mask) drops from all three alike.")
+        if not np.isfinite(sample.boxes).all():
+            raise ValueError(f"A box is not finite: {sample.boxes[~np.isfinite(sample.boxes).all(1)][0]}.")
+        if len(wrong := sample.labels[(sample.labels < 0) | (sample.labels >= self.classes)]):
+            raise ValueError(f"A box has label {wrong[0]}, but the labels go from 0 to {self.classes - 1}.")
+
+
+@dataclass
+class MultiScale:
+    """Scales each batch of square images to one of `sizes`."""
+
+    sizes: Sequence[int]
+
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        size = self.sizes[context.rng.integers(len(self.sizes))]
+        scale = size / batch.images.shape[-1]
+        if scale == 1:
+            return batch
+        images = [resized(image, size, size) for image in batch.images.permute(0, 2, 3, 1).numpy()]
+        return replace(batch, images=_stacked(images), boxes=batch.boxes * scale, frames=batch.frames * scale)
+
+
+def _stacked(images: list[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)  # (B, 3, H, W), channels last in memory

@@ -1,0 +1,74 @@
+"""An image with its boxes, before and after a model has seen it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+Boxes = NDArray[np.float32]
+
+
+@dataclass(eq=False)
+class Sample:
+    """What a detection data set gives, and what each transform takes and returns.
+
+    Args:
+        image: H×W×3, uint8, RGB.
+        boxes: N×4: left, top, right and bottom, in pixels.
+        labels: N indices into the data set's `classes`.
+        weights: How much each box counts in the loss, if not 1. A box of weight 0, such as one marked
+            difficult, is neither to be found nor wrong to find.
+        frame: Where the original image lies in this one, once it is letterboxed: left, top, scale
+            across and scale down.
+    """
+
+    image: Pixels
+    boxes: Boxes
+    labels: NDArray[np.int64]
+    weights: NDArray[np.float32] | None = None
+    frame: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        self.image = np.asarray(self.image)
+        self.boxes = np.asarray(self.boxes, np.float32).reshape(-1, 4)
+        self.labels = np.asarray(self.labels, np.int64).reshape(-1)
+
+    def __repr__(self) -> str:
+        return f"<Sample: image {self.image.shape}, {len(self.boxes)} boxes>"
+
+    def keep(self, which: Any) -> "Sample":
+        """A copy with only those boxes, given as a mask or as indices."""
+        weights = None if self.weights is None else self.weights[which]
+        return replace(self, boxes=self.boxes[which], labels=self.labels[which], weights=weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """What a model found in one image, surest first. Boxes are in that image's own pixels."""
+
+    boxes: Boxes
+    labels: NDArray[np.int64]
+    scores: NDArray[np.float32]
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+
+def weights_of(sample: Sample) -> NDArray[np.float32]:
+    return np.ones(len(sample.boxes), np.float32) if sample.weights is None else sample.weights
+
+
+def sides(boxes: Boxes) -> Boxes:
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def clipped(boxes: Boxes, width: float, height: float) -> Boxes:
+    return boxes.clip(0, np.array([width, height, width, height], np.float32))
+
+
+def moved(boxes: Boxes, left: float = 0, top: float = 0, across: float = 1, down: float = 1) -> Boxes:
+    """Scaled, then shifted."""
+    return boxes * np.array([across, down] * 2, np.float32) + np.array([left, top] * 2, np.float32)

@@ -1,0 +1,17 @@
+"""The block that Darknet's networks are made of."""
+
+from collections import OrderedDict
+
+from torch import nn
+
+
+class ConvBlock(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
+        conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        super().__init__(
+            OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs), act=nn.LeakyReLU(0.1, inplace=True))
+        )
+
+
+def scaled(channels: int, width: float) -> int:
+    return max(round(channels * width / 8), 1) * 8

@@ -1,0 +1,79 @@
+"""YOLOv3's loss, as one value per image for each term."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..batches import Batch
+from .grid import Grid
+from .network import YOLOv3
+from .overlaps import generalised_iou, iou
+from .targets import Targets, build_targets
+
+_MOST_PAIRS = 2**24  # of a prediction and a box, at a time
+
+
+@dataclass
+class Loss:
+    """The paper's four terms, and one for IoU.
+
+    Args:
+        ignore_above: A prediction that overlaps a box by more is not punished for seeing an object.
+        iou_weight: The weight of the IoU term.
+    """
+
+    ignore_above: float = 0.5
+    iou_weight: float = 2.0
+
+    def __call__(self, model: YOLOv3, batch: Batch) -> dict[str, Tensor]:
+        raw = model(batch.images)
+        with torch.autocast(raw.device.type, enabled=False):
+            return self.terms(raw.float(), batch, model.grid(batch.images))
+
+    def terms(self, raw: Tensor, batch: Batch, grid: Grid) -> dict[str, Tensor]:
+        targets = build_targets(batch.boxes, batch.weights, grid)
+        places = targets.slots.flatten(1)[..., None].expand(-1, -1, raw.shape[-1])
+        chosen = raw.gather(1, places).view(*targets.slots.shape, -1)  # (B, M, A, 5 + classes)
+        truth = batch.boxes[:, :, None]  # (B, M, 1, 4)
+        overlap = generalised_iou(grid.boxes(chosen, targets.slots), truth)
+
+        # A small box counts up to twice as much as one that fills the image.
+        area = (truth[..., 2] - truth[..., 0]) * (truth[..., 3] - truth[..., 1])
+        box_weights = targets.weights * (2 - area / (grid.width * grid.height)).clamp(min=1)
+        classes = batch.labels[..., None, None] == torch.arange(raw.shape[-1] - 5, device=raw.device)
+        return {
+            "xy": _total(_divergence(chosen[..., :2], targets.offsets).sum(-1), box_weights),
+            "wh": _total((chosen[..., 2:4] - targets.log_sides).square().sum(-1) / 2, box_weights),
+            "obj": self._objectness(raw, batch, grid, targets, overlap.detach().clamp(min=0)),
+            "cls": _total(_divergence(chosen[..., 5:], classes.float()).sum(-1), targets.weights),
+            "iou": _total(1 - overlap, targets.weights) * self.iou_weight,
+        }
+
+    def _objectness(self, raw: Tensor, batch: Batch, grid: Grid, targets: Targets, overlap: Tensor) -> Tensor:
+        """A slot with a box aims at its IoU with that box, so that better boxes get higher scores."""
+        with torch.no_grad():
+            slots, blank = targets.slots.flatten(1), raw.new_zeros(raw.shape[:2])  # (B, P)
+            given = blank.scatter_add(1, slots, targets.weights.flatten(1)) > 0
+            aim = blank.scatter_add(1, slots, (targets.weights * overlap).flatten(1))
+            counted = given | (_best_overlaps(grid.boxes(raw), batch.boxes) <= self.ignore_above)
+        return (_divergence(raw[..., 4], aim) * counted).sum(dim=1)
+
+
+def _best_overlaps(predicted: Tensor, boxes: Tensor) -> Tensor:
+    """(B, P): each prediction's IoU with the box that it overlaps most."""
+    best = predicted.new_zeros(predicted.shape[:2])
+    for some in boxes.split(max(_MOST_PAIRS // best.numel(), 1), dim=1):
+        best = torch.maximum(best, iou(predicted[:, None], some[:, :, None]).amax(dim=1))
+    return best
+
+
+def _divergence(logits: Tensor, aim: Tensor) -> Tensor:
+    """Binary cross-entropy less its least value, so that a perfect prediction plots as 0."""
+    entropy = -torch.xlogy(aim, aim) - torch.xlogy(1 - aim, 1 - aim)
+    return F.binary_cross_entropy_with_logits(logits, aim.expand_as(logits), reduction="none") - entropy
+
+
+def _total(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum(dim=(1, 2))
