@@ -1,0 +1,35 @@
+"""`python -m batchscope.demo`: the first notebook's job, in a terminal."""
+
+import argparse
+
+import batchscope as bs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m batchscope.demo", description="Train YOLOv3 on digits.")
+    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--folder", help="keep the run here, and carry on with it if it is there already")
+    options = parser.parse_args()
+
+    data = bs.demo.digits()
+    train, val = bs.detection.load(data, "train"), bs.detection.load(data, "val")
+    augment = [bs.detection.transforms.Crop(least=0.8)]  # no flip: a mirrored digit is no digit
+    task = bs.detection.yolov3(train, val, backbone="tiny", width=0.5, size=128, augment=augment)
+    run = bs.Run(
+        task,
+        epochs=options.epochs,
+        batch_size=16,
+        lr=0.003,
+        folder=options.folder,
+        resume=bool(options.folder),
+    )
+    try:
+        run.train()
+    except KeyboardInterrupt:
+        parser.exit(130, f"Paused at step {run.step:,}. To carry on, add: --folder {run.folder}\n")
+    scores = ", ".join(f"{name} {value:.3f}" for name, value in run.evaluate().items())
+    print(f"On the held-out digits: {scores}. The run is in {run.folder}.")
+
+
+if __name__ == "__main__":
+    main()
