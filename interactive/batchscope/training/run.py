@@ -133,7 +133,8 @@ class Run(BaseRun):
             positive(steps, "steps")
         driver = self._driver
         if self.state == "finished" and not driver.retirement:
-            self._say_finished()
+            with self._view.training(False, None):
+                self._say_finished()
             return
         starting = self.state != "running"
         goal = (None if steps is None else self.step + steps) if starting else driver.goal

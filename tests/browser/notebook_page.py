@@ -1,0 +1,101 @@
+import re
+import uuid
+
+import nbformat
+from playwright.sync_api import expect
+
+PANEL = "window.jupyterapp?.shell.currentWidget"
+
+
+class NotebookPage:
+    """A notebook, open in JupyterLab."""
+
+    def __init__(self, page, url, token, root, cells, kernel):
+        self.page, self.errors = page, []
+        self.folder = root / uuid.uuid4().hex[:8]
+        self.folder.mkdir()
+        self.file = self.folder / "notebook.ipynb"
+        content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+        content.metadata.kernelspec = {"name": kernel, "display_name": kernel}
+        nbformat.write(content, self.file)
+        page.set_default_timeout(60_000)
+        page.on("pageerror", self._note_if_ours)
+        page.goto(f"{url}lab/workspaces/{self.folder.name}/tree/{self.folder.name}/notebook.ipynb?token={token}")
+        self.wait_for_kernel()
+        self.dashboard = page.locator(".bs-dashboard").first
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(f"{PANEL}?.sessionContext?.kernelDisplayStatus === 'idle'")
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
+
+    def run_all(self):
+        self.command("notebook:run-all-cells")
+
+    def interrupt(self):
+        self.command("notebook:interrupt-kernel")
+
+    def restart_kernel(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
+        self.wait_for_kernel()
+
+    def shut_down_kernel(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+
+    def save(self):
+        self.page.evaluate(f"{PANEL}.context.save()")
+        return nbformat.read(self.file, 4)
+
+    def cell(self, number):
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(number)
+
+    def output(self, number):
+        return self.cell(number).locator(".jp-OutputArea")
+
+    def prompt(self, number):
+        return self.cell(number).locator(".jp-InputPrompt")
+
+    def ask(self, expression):
+        """The `repr` of an expression, from a kernel that is free to answer."""
+        script = f"""async (expression) => {{
+            const request = {{code: "", silent: true, user_expressions: {{it: expression}}}};
+            const reply = await {PANEL}.sessionContext.session.kernel.requestExecute(request).done;
+            return reply.content.user_expressions.it;
+        }}"""
+        answer = self.page.evaluate(script, expression)
+        assert answer["status"] == "ok", answer
+        return answer["data"]["text/plain"]
+
+    def press(self, name):
+        self.dashboard.get_by_role("button", name=name, exact=True).click()
+
+    def expect_state(self, state):
+        expect(self.dashboard.locator(".bs-state")).to_have_attribute("data-state", state)
+
+    def expect_step(self, step):
+        expect(self.dashboard.locator(".bs-place")).to_contain_text(f"step {step:,} of")
+
+    @property
+    def step(self):
+        return int(re.search(r"step ([\d,]+)", self.dashboard.locator(".bs-place").inner_text())[1].replace(",", ""))
+
+    @property
+    def loss_chart(self):
+        return self.dashboard.locator(".bs-chart-loss canvas")
+
+    def wait_for_points(self, least):
+        """Returns how many points the loss curve has."""
+        points = "+document.querySelector('.bs-chart-loss canvas')?.ariaLabel?.match(/loss, (\\d+)/)?.[1]"
+        return self.page.wait_for_function(f"{points} >= {least} && {points}").json_value()
+
+    def picture(self):
+        return self.loss_chart.evaluate("canvas => canvas.toDataURL()")
+
+    def wait_for_another_picture(self, old):
+        script = "old => document.querySelector('.bs-chart-loss canvas').toDataURL() !== old"
+        self.page.wait_for_function(script, arg=old)
+
+    def _note_if_ours(self, error):
+        if "blob:" in (error.stack or ""):  # anywidget loads a widget's script from a blob
+            self.errors.append(error.stack)

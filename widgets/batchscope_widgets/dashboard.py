@@ -1,0 +1,59 @@
+"""The dashboard's widget: the kernel's end of `static/dashboard.js`."""
+
+import threading
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+from weakref import WeakMethod
+
+import anywidget
+import traitlets
+
+from batchscope.training.base import BaseRun
+
+from .curves import Courier, drawn, thinned
+from .status import exhibits_of, status_of
+
+_OUTLINE_POINTS = 600
+
+
+def _static(*names: str) -> str:
+    """Joined, because a widget is one module, and imports between files would need a server."""
+    return "\n".join((files(__package__) / "static" / name).read_text("utf-8") for name in names)
+
+
+class Dashboard(anywidget.AnyWidget):
+    _esm = _static("dom.js", "series.js", "axes.js", "chart.js", "charts.js", "dashboard.js")
+    _css = _static("dashboard.css")
+
+    status = traitlets.Dict().tag(sync=True)
+    exhibits = traitlets.List[Any]().tag(sync=True)
+    # A few points of each curve, to draw until the kernel is free to send them all.
+    outline = traitlets.List[Any]().tag(sync=True)
+
+    def __init__(self, run: BaseRun, on_message: Callable[[dict[str, Any]], None]) -> None:
+        super().__init__()
+        self._courier = Courier(run.history, run.step)
+        self._exhibited: object = None
+        self._sending = threading.RLock()
+        listener = WeakMethod(on_message)  # widgets live for ever, and must not keep a model in memory
+        self.on_msg(lambda _widget, message, _buffers: (method := listener()) and method(message))
+
+    def update(self, run: BaseRun, *, from_the_start: bool = False, **status: Any) -> None:
+        with self._sending:
+            if from_the_start:
+                self._courier.start_over()
+            status = {**status_of(run), **status}
+            for message, buffers in self._courier.parcels(status["step"]):
+                self.send(message, buffers)
+            if (evaluation := run.history.latest("eval_seconds")) != self._exhibited:
+                self._exhibited, self.exhibits = evaluation, exhibits_of(run)
+            self.status = status
+
+    def sketch(self, run: BaseRun) -> None:
+        history = run.history
+        self.outline = [
+            {"name": name, "chart": chart, "steps": points.steps.tolist(), "values": points.values.tolist()}
+            for name, chart in drawn(history).items()
+            for points in [thinned(history[name], _OUTLINE_POINTS)]
+        ]

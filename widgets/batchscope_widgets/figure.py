@@ -1,0 +1,67 @@
+"""A run's curves as a still picture."""
+
+import io
+import threading
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from batchscope.store.history import Series
+from batchscope.training.base import BaseRun
+
+from .curves import drawn, thinned
+
+_TITLES = {"loss": "Loss", "scores": "Evaluation", "logged": "Logged", "rate": "Learning rate"}
+_MOST_POINTS = 4000
+_MOST_MARKED = 40
+_drawing = threading.Lock()
+
+
+class Plot(Figure):
+    """Shows as a cell's value even where pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        with _drawing:
+            self.savefig(png, format="png")
+        return png.getvalue()
+
+
+def draw(run: BaseRun) -> Plot:
+    history = run.history
+    charts = drawn(history)
+    others = [chart for chart in _TITLES if chart != "loss" and chart in charts.values()]
+    figure = Plot(figsize=(7, 5 if others else 3), dpi=100, layout="constrained")
+    rows = [["loss"] * len(others), others] if others else [["loss"]]
+    panels = figure.subplot_mosaic(rows, height_ratios=[3, 2][: len(rows)])  # type: ignore[arg-type]
+    for chart, axes in panels.items():
+        names = [name for name in charts if charts[name] == chart]
+        lines = [_line(axes, name, history[name], noisy=chart in ("loss", "logged")) for name in names]
+        axes.set_title(_TITLES[chart], loc="left", fontsize=10)
+        axes.set_xlabel("step", fontsize=8)
+        axes.tick_params(labelsize=8)
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        if names and chart != "rate":
+            legend = axes.legend(lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart))
+            for text, name in zip(legend.get_texts(), names, strict=True):
+                text.set(text=name, parse_math=False)  # a name may hold "$", or start with "_"
+    return figure
+
+
+def _line(axes: Axes, name: str, series: Series, noisy: bool) -> Line2D:
+    points, window = thinned(series, _MOST_POINTS), len(series) // 100
+    marker = "o" if len(points) <= _MOST_MARKED else ""
+    (line,) = axes.plot(points.steps, points.values, label=name, linewidth=1.2, marker=marker, markersize=3)
+    if not noisy or window < 2:
+        return line
+    line.set(alpha=0.3, linewidth=0.8)
+    whole = len(series) // window * window
+    means = (np.mean(column[:whole].reshape(-1, window), axis=1) for column in (series.steps, series.values))
+    return axes.plot(*means, color=line.get_color(), linewidth=1.4)[0]
+
+
+def _corner(chart: str) -> str:
+    return "upper right" if chart == "loss" else "best"

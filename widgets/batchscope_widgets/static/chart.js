@@ -1,0 +1,210 @@
+// One chart on a canvas, with its legend and its hover read-out.
+
+const COLOURS = ["#2f7ed8", "#f28e2b", "#2ca86b", "#e15759", "#a673d1", "#17b0c2", "#d66aa5", "#9c8a3c"];
+const MARGIN = { left: 50, right: 12, top: 6, bottom: 20 };
+const MOST_DOTS = 60;
+
+class Chart {
+  #hidden = new Set();
+  #legendOf = "";
+  #canvas = el("canvas", { role: "img" });
+  #legend = el("span", { className: "bs-legend" });
+  #cursor = el("div", { className: "bs-cursor", hidden: true });
+  #readout = el("div", { className: "bs-readout", hidden: true });
+  #pointer = null;
+  #dragStart = null;
+
+  /** `view` is shared by all charts: the range of steps, the smoothing and the scale. */
+  constructor(name, title, curves, view, { isNoisy = false, hasLegend = true } = {}) {
+    Object.assign(this, { name, title, curves, view, isNoisy });
+    this.#legend.hidden = !hasLegend;
+    this.element = el(
+      "div",
+      { className: `bs-chart bs-chart-${name}` },
+      el("div", { className: "bs-chart-head" }, el("b", {}, title), this.#legend),
+      el("div", { className: "bs-plot" }, this.#canvas, this.#cursor, this.#readout),
+    );
+    this.#listen();
+  }
+
+  get isEmpty() {
+    return !this.curves.inChart(this.name).length;
+  }
+
+  draw() {
+    const { clientWidth: width, clientHeight: height } = this.#canvas;
+    if (!width) return;
+    const pen = this.#blankCanvas(width, height);
+    const isLog = this.view.isLog && this.name === "loss";
+    const weight = this.isNoisy ? this.view.smoothing : 0;
+    this.x = new Axis(this.view.range(), [MARGIN.left, width - MARGIN.right]);
+    const lines = this.#shown().map((line) => ({
+      ...line,
+      raw: this.#columns(line.series, line.series.values, isLog),
+      smooth: weight ? this.#columns(line.series, line.series.smoothed(weight), isLog) : null,
+    }));
+    const inView = lines.flatMap(({ raw }) => raw.filter(({ x }) => x >= this.x.start - 1 && x <= this.x.end + 1));
+    const low = inView.reduce((least, column) => Math.min(least, column.low), Infinity);
+    const high = inView.reduce((most, column) => Math.max(most, column.high), -Infinity);
+    const y = Axis.around(low, high, [height - MARGIN.bottom, MARGIN.top], isLog);
+
+    this.#drawGrid(pen, y);
+    pen.beginPath();
+    pen.rect(this.x.start - 3, 0, this.x.end - this.x.start + 6, y.start + 3);
+    pen.clip();
+    for (const { colour, raw, smooth } of lines.reverse()) {
+      this.#drawLine(pen, raw, y, colour, smooth ? 0.3 : 1);
+      if (smooth) this.#drawLine(pen, smooth, y, colour, 1);
+    }
+    this.#describe();
+    this.#drawHover();
+  }
+
+  #lines() {
+    return this.curves.inChart(this.name).map((series, i) => ({ series, colour: COLOURS[i % COLOURS.length] }));
+  }
+
+  #shown() {
+    return this.#lines().filter(({ series }) => !this.#hidden.has(series.name));
+  }
+
+  #blankCanvas(width, height) {
+    Object.assign(this.#canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    const pen = this.#canvas.getContext("2d");
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    return pen;
+  }
+
+  /** The lowest and highest value in each column of pixels, so that no spike is lost in a long run. */
+  #columns(series, values, isLog) {
+    const columns = [];
+    const end = Math.min(series.find(this.x.high) + 1, values.length);
+    let column = null;
+    for (let i = Math.max(series.find(this.x.low) - 1, 0); i < end; i++) {
+      const [x, value] = [this.x.pixel(series.steps[i]), values[i]];
+      if (isLog && value <= 0) continue;
+      if (!column || x - column.x >= 1) columns.push((column = { x, first: value, low: value, high: value }));
+      column.low = Math.min(column.low, value);
+      column.high = Math.max(column.high, value);
+      column.last = value;
+    }
+    return columns;
+  }
+
+  #drawLine(pen, columns, y, colour, opacity) {
+    Object.assign(pen, { strokeStyle: colour, fillStyle: colour, globalAlpha: opacity, lineJoin: "round" });
+    pen.lineWidth = opacity < 1 ? 1 : 1.5;
+    pen.beginPath();
+    for (const { x, first, low, high, last } of columns) {
+      for (const value of low === high ? [low] : [first, low, high, last]) pen.lineTo(x, y.pixel(value));
+    }
+    pen.stroke();
+    if (columns.length > (this.name === "scores" ? MOST_DOTS : 1)) return;
+    for (const { x, last } of columns) {
+      pen.beginPath();
+      pen.arc(x, y.pixel(last), 2.5, 0, 2 * Math.PI);
+      pen.fill();
+    }
+  }
+
+  #drawGrid(pen, y) {
+    const style = getComputedStyle(this.#canvas);
+    Object.assign(pen, { font: `11px ${style.fontFamily}`, fillStyle: style.color, textBaseline: "middle" });
+    pen.textAlign = "right";
+    for (const tick of y.ticks(28)) {
+      pen.globalAlpha = 0.2;
+      pen.fillRect(this.x.start, Math.round(y.pixel(tick)), this.x.end - this.x.start, 1);
+      pen.globalAlpha = 1;
+      pen.fillText(formatNumber(tick), this.x.start - 6, y.pixel(tick));
+    }
+    pen.textAlign = "center";
+    for (const tick of this.x.ticks(70, 1)) {
+      const label = formatStep(tick);
+      const furthest = this.x.end + MARGIN.right - pen.measureText(label).width / 2;
+      pen.fillText(label, Math.min(this.x.pixel(tick), furthest), y.start + 12);
+    }
+  }
+
+  #describe() {
+    const lines = this.#lines();
+    const counts = lines.map(({ series }) => `${series.name}, ${series.steps.length} points`);
+    this.#canvas.ariaLabel = `${this.title}: ${counts.join("; ")}`;
+    const names = JSON.stringify(lines.map(({ series }) => series.name));
+    if (names !== this.#legendOf) this.#legend.replaceChildren(...lines.map((line) => this.#legendEntry(line)));
+    this.#legendOf = names;
+    lines.forEach(({ series }, i) => {
+      const values = this.isNoisy ? series.smoothed(this.view.smoothing) : series.values;
+      this.#legend.children[i].lastChild.textContent = formatNumber(Number(values.at(-1).toPrecision(3)));
+    });
+  }
+
+  #legendEntry({ series: { name }, colour }) {
+    const entry = el("button", { title: "Show or hide" }, swatch(colour), name, el("span"));
+    entry.ariaPressed = !this.#hidden.has(name);
+    entry.onclick = () => {
+      if (!this.#hidden.delete(name)) this.#hidden.add(name);
+      entry.ariaPressed = !this.#hidden.has(name);
+      this.draw();
+    };
+    return entry;
+  }
+
+  #drawHover() {
+    const lines = this.#shown();
+    const isDragging = this.#dragStart !== null;
+    this.#cursor.hidden = this.#pointer === null || !lines.length;
+    this.#readout.hidden = this.#cursor.hidden || isDragging;
+    if (this.#cursor.hidden) return;
+    const step = this.#stepUnderPointer(lines[0].series);
+    const edges = isDragging ? [this.#dragStart, this.#pointer] : [this.x.pixel(step)];
+    const left = Math.min(...edges);
+    Object.assign(this.#cursor.style, { left: `${left}px`, width: `${Math.max(...edges) - left}px` });
+    const rows = lines
+      .filter(({ series }) => series.steps[series.find(step)] === step)
+      .map(({ series, colour }) => {
+        const value = formatNumber(series.values[series.find(step)]);
+        return el("div", {}, swatch(colour), series.name, el("span", {}, value));
+      });
+    this.#readout.replaceChildren(el("b", {}, this.view.nameOf(step)), ...rows);
+    const fitsRight = left + this.#readout.offsetWidth + 12 < this.x.end;
+    this.#readout.style.left = `${fitsRight ? left + 12 : left - 12 - this.#readout.offsetWidth}px`;
+  }
+
+  /** Where many steps share a pixel, the highest nearby: a spike is what one points at. */
+  #stepUnderPointer(series) {
+    let best = series.nearest(this.x.value(this.#pointer));
+    if (this.x.pixelsPerUnit >= 1) return series.steps[best];
+    const [first, end] = [-3, 3].map((side) => series.find(this.x.value(this.#pointer + side)));
+    for (let i = first; i < end; i++) if (series.values[i] > series.values[best]) best = i;
+    return series.steps[best];
+  }
+
+  #listen() {
+    const canvas = this.#canvas;
+    const point = (event) => {
+      this.#pointer = event && this.x ? Math.min(Math.max(event.offsetX, this.x.start), this.x.end) : null;
+      this.#drawHover();
+    };
+    canvas.onpointermove = point;
+    canvas.onpointerleave = () => point(null);
+    canvas.onpointerdown = (event) => {
+      if (event.button !== 0) return;
+      canvas.setPointerCapture(event.pointerId);
+      point(event);
+      this.#dragStart = this.#pointer;
+    };
+    canvas.onpointerup = canvas.onpointercancel = () => {
+      const [start, end] = [this.#dragStart, this.#pointer];
+      this.#dragStart = null;
+      if (start === null || end === null || Math.abs(end - start) < 5) return this.#drawHover();
+      this.view.zoomTo([Math.min(start, end), Math.max(start, end)].map((pixel) => this.x.value(pixel)));
+    };
+    canvas.ondblclick = () => this.view.zoomTo(null);
+  }
+}
+
+function swatch(colour) {
+  const element = el("i");
+  element.style.background = colour;
+  return element;
+}

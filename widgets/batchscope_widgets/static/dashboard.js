@@ -1,0 +1,99 @@
+// The dashboard. dashboard.py joins the scripts of this folder into one module, this one last.
+
+const POLL_EVERY = 1000; // ms, for a run that another process trains
+
+function header(model) {
+  const press = (button, value) => model.send({ press: button, value });
+  const state = el("span", { className: "bs-state" });
+  const place = el("span", { className: "bs-place" });
+  const toggle = el("button", { onclick: () => press(toggle.textContent === "Pause" ? "pause" : "resume") });
+  const step = el("button", { onclick: () => press("step"), title: "Train one step" }, "Step");
+  const rate = el("input", { type: "text", inputMode: "decimal", title: "Type a rate, then press Enter" });
+  rate.onkeydown = ({ key }) => {
+    if (key === "Enter") press("rate", rate.value);
+    if (key === "Enter" || key === "Escape") rate.blur();
+  };
+  rate.onblur = () => update(model.get("status"));
+  const controls = el("span", { className: "bs-controls" }, el("label", {}, "Rate", rate), step, toggle);
+  const bar = el("progress");
+  const facts = el("div", { className: "bs-facts" });
+  const hint = el("div", { className: "bs-hint", role: "status" });
+  const fault = el("pre", { className: "bs-fault" });
+
+  function update(status) {
+    state.textContent = status.label;
+    state.dataset.state = status.state;
+    place.textContent = status.place;
+    controls.hidden = !status.controls;
+    toggle.textContent = { running: "Pause", ready: "Start", faulted: "Retry" }[status.state] ?? "Resume";
+    toggle.disabled = rate.disabled = status.state === "finished";
+    step.disabled = toggle.disabled || status.state === "running";
+    if (!rate.matches(":focus")) rate.value = status.lr === null ? "" : formatNumber(status.lr);
+    Object.assign(bar, { max: status.steps, value: status.step });
+    facts.replaceChildren(
+      ...status.facts.map(([figure, meaning]) => el("span", {}, el("b", {}, figure), ` ${meaning}`)),
+      el("span", { className: "bs-hardware" }, status.hardware),
+    );
+    for (const [element, text] of [[hint, status.hint], [fault, status.fault]]) {
+      if (element.textContent !== text) element.textContent = text; // or a selection would be lost
+      element.hidden = !text;
+    }
+  }
+
+  const top = el("div", { className: "bs-top" }, state, place, controls);
+  return { element: el("div", {}, top, bar, facts, hint, fault), update };
+}
+
+function exhibit({ caption, text, png }) {
+  const content = png ? el("img", { src: `data:image/png;base64,${png}`, alt: caption }) : el("pre", {}, text);
+  return el("figure", {}, el("figcaption", {}, caption), content);
+}
+
+/** Asks again only once it has had an answer, so that questions don't pile up behind a busy kernel. */
+function poll(model, signal) {
+  let isAnswered = true;
+  listen(model, "msg:custom", () => (isAnswered = true), signal);
+  const timer = setInterval(() => {
+    const { follows, state } = model.get("status");
+    if (!follows || !isAnswered || state === "finished" || document.hidden) return;
+    isAnswered = false;
+    model.send({ ask: "news" });
+  }, POLL_EVERY);
+  signal.addEventListener("abort", () => clearInterval(timer));
+}
+
+function listen(model, event, listener, signal) {
+  model.on(event, listener);
+  signal.addEventListener("abort", () => model.off(event, listener));
+}
+
+export default () => {
+  const curves = new Curves(); // one copy, however many cells show this run
+
+  function initialize({ model }) {
+    curves.takeOutline(model.get("outline"));
+    model.on("change:outline", () => curves.takeOutline(model.get("outline")));
+    model.on("msg:custom", (parcel, buffers) => curves.takeParcel(parcel, buffers));
+    model.send({ ask: "everything" });
+  }
+
+  function render({ model, el: host }) {
+    const life = new AbortController();
+    const top = header(model);
+    const charts = new Charts(curves, life.signal);
+    const exhibits = el("div", { className: "bs-exhibits" });
+    const painters = {
+      status: (status) => (top.update(status), charts.follow(status)),
+      exhibits: (shown) => exhibits.replaceChildren(...shown.map(exhibit)),
+    };
+    for (const [name, paint] of Object.entries(painters)) {
+      paint(model.get(name));
+      listen(model, `change:${name}`, () => paint(model.get(name)), life.signal);
+    }
+    poll(model, life.signal);
+    host.append(el("div", { className: "bs-dashboard" }, top.element, charts.element, exhibits));
+    return () => life.abort();
+  }
+
+  return { initialize, render };
+};
