@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 _PACKAGE = str(Path(__file__).parent)
 
@@ -13,9 +14,15 @@ class BatchscopeWarning(UserWarning):
     """Something that the user would want to know, though the work can go on."""
 
 
+def kernel() -> Any:
+    """The Jupyter kernel that this code runs in, if it runs in one."""
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "kernel", None)
+
+
 def say(message: str) -> None:
     # Notebooks paint stderr red; in a terminal, stdout belongs to the user's program.
-    print(message, file=sys.stdout if "ipykernel" in sys.modules else sys.stderr, flush=True)
+    print(message, file=sys.stderr if kernel() is None else sys.stdout, flush=True)
 
 
 def warn(message: str) -> None:

@@ -26,7 +26,9 @@ OLD_KERNEL = Path(sys.prefix, "ipykernel-6")
 
 @pytest.fixture(scope="session")
 def browser():
-    path = os.environ.get("BATCHSCOPE_CHROMIUM") or next(filter(None, map(shutil.which, CHROMIUM_NAMES)), None)
+    path = os.environ.get("BATCHSCOPE_CHROMIUM") or next(
+        filter(None, map(shutil.which, CHROMIUM_NAMES)), None
+    )
     if path is None:
         pytest.skip("no Chromium on PATH or in BATCHSCOPE_CHROMIUM")
     expect.set_options(timeout=60_000)

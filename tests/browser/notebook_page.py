@@ -20,7 +20,9 @@ class NotebookPage:
         nbformat.write(content, self.file)
         page.set_default_timeout(60_000)
         page.on("pageerror", self._note_if_ours)
-        page.goto(f"{url}lab/workspaces/{self.folder.name}/tree/{self.folder.name}/notebook.ipynb?token={token}")
+        page.goto(
+            f"{url}lab/workspaces/{self.folder.name}/tree/{self.folder.name}/notebook.ipynb?token={token}"
+        )
         self.wait_for_kernel()
         self.dashboard = page.locator(".bs-dashboard").first
 
@@ -28,7 +30,9 @@ class NotebookPage:
         self.page.wait_for_function(f"{PANEL}?.sessionContext?.kernelDisplayStatus === 'idle'")
 
     def command(self, name, **arguments):
-        self.page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
+        self.page.evaluate(
+            "([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments]
+        )
 
     def run_all(self):
         self.command("notebook:run-all-cells")
@@ -78,7 +82,9 @@ class NotebookPage:
 
     @property
     def step(self):
-        return int(re.search(r"step ([\d,]+)", self.dashboard.locator(".bs-place").inner_text())[1].replace(",", ""))
+        return int(
+            re.search(r"step ([\d,]+)", self.dashboard.locator(".bs-place").inner_text())[1].replace(",", "")
+        )
 
     @property
     def loss_chart(self):

@@ -1,7 +1,8 @@
 """The views of batchscope. They are reached through `batchscope`: nothing here is public."""
 
-import sys
 from typing import TYPE_CHECKING
+
+from batchscope.notices import kernel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -11,11 +12,10 @@ if TYPE_CHECKING:
 
 
 def view_of(run: "BaseRun") -> "View":
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if getattr(shell, "kernel", None) is not None:
+    if kernel() is not None:
         from .notebook import NotebookView
 
-        return NotebookView(run, shell.kernel)  # type: ignore[union-attr]
+        return NotebookView(run, kernel())
     from .terminal import TerminalView
 
     return TerminalView(run)

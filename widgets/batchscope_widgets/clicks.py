@@ -22,7 +22,11 @@ class Clicks:
 
     def deliver(self) -> None:
         """Every other message joins the kernel's own queue, so that Run All stays in order."""
-        if self._stream is None or self._delivering or threading.current_thread() is not threading.main_thread():
+        if (
+            self._stream is None
+            or self._delivering
+            or threading.current_thread() is not threading.main_thread()
+        ):
             return
         self._delivering = True
         try:
@@ -58,7 +62,12 @@ def _main_stream(kernel: Any) -> Any:
             stream = router.manager.get_shell_channel_to_subshell_pair(None).to_stream
         else:
             stream = kernel.shell_stream
-        needed = stream._run_callback, stream._recv_callback, kernel._publish_status, kernel.shell_handlers["comm_msg"]
+        needed = (
+            stream._run_callback,
+            stream._recv_callback,
+            kernel._publish_status,
+            kernel.shell_handlers["comm_msg"],
+        )
     except (AttributeError, KeyError):
         return None
     return stream if all(map(callable, needed)) else None

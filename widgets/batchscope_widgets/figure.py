@@ -45,7 +45,9 @@ def draw(run: BaseRun) -> Plot:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         if names and chart != "rate":
-            legend = axes.legend(lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart))
+            legend = axes.legend(
+                lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart)
+            )
             for text, name in zip(legend.get_texts(), names, strict=True):
                 text.set(text=name, parse_math=False)  # a name may hold "$", or start with "_"
     return figure

@@ -32,7 +32,9 @@ class NotebookView:
         self._dashboard.sketch(self._run)
         self._update()
         view = {"version_major": 2, "version_minor": 0, "model_id": self._dashboard.model_id}
-        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": "batchscope dashboard"}, raw=True)
+        display(
+            {"application/vnd.jupyter.widget-view+json": view, "text/plain": "batchscope dashboard"}, raw=True
+        )
         # An output of its own: a widget's can't be shown without its kernel, whatever else it holds.
         self._still.display(self._picture() if self._run.step else {"text/plain": repr(self._run)}, raw=True)
 
@@ -80,7 +82,10 @@ class NotebookView:
     def _picture(self) -> dict[str, str]:
         from .figure import draw
 
-        return {"image/png": base64.b64encode(draw(self._run)._repr_png_()).decode(), "text/plain": repr(self._run)}
+        return {
+            "image/png": base64.b64encode(draw(self._run)._repr_png_()).decode(),
+            "text/plain": repr(self._run),
+        }
 
     def _update(self, from_the_start: bool = False) -> None:
         self._next_refresh = time.monotonic() + _REFRESH_EVERY

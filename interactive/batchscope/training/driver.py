@@ -75,6 +75,12 @@ class Driver:
         atexit.register(pause)  # so that a script's end, or a kernel's, leaves a checkpoint
         threading.Thread(target=train, name="batchscope", daemon=True).start()
 
+    def note_finished(self) -> None:
+        """A process that was killed just after its last checkpoint had no time to."""
+        if (self.trainer.journal.latest("state") or {}).get("state") != "finished":
+            with self.changing():
+                pass
+
     def refuse_if_retired(self) -> None:
         if self.retirement:
             raise RuntimeError(self.retirement)

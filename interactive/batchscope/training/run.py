@@ -133,6 +133,7 @@ class Run(BaseRun):
             positive(steps, "steps")
         driver = self._driver
         if self.state == "finished" and not driver.retirement:
+            driver.note_finished()
             with self._view.training(False, None):
                 self._say_finished()
             return

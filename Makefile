@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: lab demo test lint unit notebooks browser
+
+lab: .venv/lab.installed
+	jupyter lab notebooks/01-train-yolov3.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
+
+demo: .venv/lab.installed
+	python -m batchscope.demo
+
+test: lint unit notebooks browser
+
+lint: .venv/test.installed
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+unit: .venv/test.installed
+	pytest -n auto --maxprocesses 4 --ignore tests/browser
+
+notebooks: .venv/test.installed
+	BATCHSCOPE_SHORT=1 pytest -n auto --maxprocesses 4 --dist loadscope --nbval-lax --nbval-current-env notebooks
+
+browser: .venv/test.installed
+	pytest tests/browser
+
+.venv/lab.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -e '.[lab,demo]'
+	touch $@
+
+# The browser tests also run on ipykernel 6.29, which gets a folder of its own.
+.venv/test.installed: .venv/lab.installed
+	$(BIN)/python -m pip install -e '.[test]'
+	$(BIN)/python -m pip install --upgrade --no-deps --target .venv/ipykernel-6 'ipykernel==6.29.*' nest_asyncio
+	touch $@

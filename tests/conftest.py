@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _on_its_own(tmp_path, monkeypatch, request):
+    """Each test works in an empty folder, and on the CPU unless it is marked `cuda`."""
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+    if request.node.get_closest_marker("cuda") is None:
+        monkeypatch.setattr("batchscope.training.hardware._gpu", lambda: None)
+        monkeypatch.setattr("batchscope.training.hardware._nvidia_card_present", lambda: False)
+    elif not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not (folder := os.environ.get("BATCHSCOPE_DATA")):
+        pytest.skip("set BATCHSCOPE_DATA to a folder of real data sets (see docs/developing.md)")
+    return Path(folder)

@@ -1,0 +1,94 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import noisy_run, outcome, trained
+
+import batchscope as bs
+from batchscope.store.journal import Journal
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def test_a_folder_of_format_1_opens_and_trains_on_to_the_same_end():
+    """`formats/1` is `noisy_run()` after 7 of its 12 steps. It is never written again."""
+    shutil.copytree(FORMATS / "1", "old")
+    saved = bs.open_run("old")
+    assert (saved.state, saved.step, len(saved.history["val_loss"])) == ("paused", 7, 2)
+    resumed = trained(noisy_run(folder="old", resume=True))
+    # Not bit for bit: another processor, or another torch, rounds differently.
+    torch.testing.assert_close(
+        outcome(resumed.folder)["history"],
+        outcome(trained(noisy_run()).folder)["history"],
+        rtol=0.02,
+        atol=0.02,
+    )
+
+
+def test_a_newer_format_is_refused():
+    settings = noisy_run().folder / "run.json"
+    settings.write_text(json.dumps({**json.loads(settings.read_text()), "batchscope_format": 2}))
+    with pytest.raises(bs.RunFolderError, match=r"has format 2.*Upgrade"):
+        bs.open_run(settings.parent)
+
+
+def test_opening_the_parent_folder_points_to_the_newest_run():
+    folder = noisy_run().folder
+    with pytest.raises(bs.RunFolderError, match=f"newest run inside it is {folder}"):
+        bs.open_run("runs")
+
+
+def test_someone_elses_checkpoints_are_left_alone():
+    Path("mine/checkpoints").mkdir(parents=True)
+    Path("mine/checkpoints/best.pt").touch()
+    for _ in range(2):
+        with pytest.raises(bs.RunFolderError, match="holds no run, yet has checkpoints"):
+            noisy_run(folder="mine")
+    assert Path("mine/checkpoints/best.pt").exists()
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("executed").absolute(),)
+
+
+def test_nothing_in_a_checkpoint_is_executed():
+    run = noisy_run()
+    run.train(2)
+    torch.save({"step": 2, "model": Payload()}, run.folder / "checkpoints/step-00000002.pt")
+    with pytest.warns(bs.BatchscopeWarning, match="can't be read"):
+        bs.open_run(run.folder).weights()
+    assert not Path("executed").exists()
+
+
+def test_a_users_model_is_not_for_load_model():
+    with pytest.raises(bs.RunFolderError, match=r"not a built-in one.*load_state_dict"):
+        bs.load_model(trained(noisy_run()).folder)
+
+
+@given(st.lists(st.sampled_from(["step", "step", "rewind", "tear", "follow"]), max_size=40))
+def test_a_journal_reads_back_what_was_written_through_rewinds_and_torn_writes(tmp_path_factory, actions):
+    path = tmp_path_factory.mktemp("journal")
+    writer, follower, expected = Journal(path), Journal(path), []
+    for value, action in enumerate(actions):
+        if action == "step":
+            writer.record(len(expected), {"loss": value}, {"loss": "loss"})
+            expected.append(value)
+        elif action == "rewind":
+            del expected[len(expected) // 2 :]
+            writer.rewind(len(expected))
+        writer.flush()
+        if action == "tear":
+            for name in ("numbers.bin", "events.jsonl"):
+                with (path / name).open("ab") as file:
+                    file.write(b'{"')
+            (writer := Journal(path)).catch_up()
+        elif action == "follow":
+            follower.catch_up()
+    follower.catch_up()
+    for journal in (writer, follower):
+        assert journal.history.between("loss", 0).values.tolist() == expected
