@@ -18,12 +18,14 @@ def main() -> None:
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--folder", help="keep the run here, and carry on with it if it is there already")
     options = parser.parse_args()
 
     started = time.perf_counter()
     train, val = bs.detection.load(options.data, "train"), bs.detection.load(options.data, "val")
     task = bs.detection.yolov3(train, val, backbone="resnet18", size=320, seed=options.seed)
-    run = bs.Run(task, epochs=20, batch_size=8, seed=options.seed, precision=options.precision)
+    kept = {"folder": options.folder, "resume": bool(options.folder)}
+    run = bs.Run(task, epochs=20, batch_size=8, seed=options.seed, precision=options.precision, **kept)
     run.train()
     print(f"{time.perf_counter() - started:.0f} s on {run.progress.hardware}")
 

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from browser.notebook_page import NotebookPage
 from playwright.sync_api import expect, sync_playwright
+
+from browser.notebook_page import NotebookPage
 from waiting import wait_until
 
 CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")

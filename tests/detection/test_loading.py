@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scenes import CLASSES, scene, voc_object, write, write_pair, write_voc
 
 import batchscope as bs
 from batchscope.detection import DatasetError, load
+from scenes import CLASSES, scene, voc_object, write, write_pair, write_voc
 
 CAT = voc_object("cat", (1, 2, 30, 40))
 

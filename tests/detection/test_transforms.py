@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import scene
 
 import batchscope as bs
 from batchscope.detection.batches import Collate
@@ -13,6 +12,7 @@ from batchscope.detection.samples import weights_of
 from batchscope.detection.transforms import Colour, Crop, Expand, Flip, Letterbox, MixUp, Mosaic, MultiScale
 from batchscope.detection.yolo.decoding import unframed
 from batchscope.reading.stages import Stage
+from scenes import scene
 
 MOVING = [Flip(p=1), Flip(p=1, vertical=True), Expand(p=1), Crop(p=1), Mosaic(p=1), Letterbox(160)]
 

@@ -6,11 +6,11 @@ import timm
 import torch
 import torchvision
 from PIL import Image
-from scenes import CLASSES, scene, small_task, voc_object, write_pair, write_voc
-from toys import assert_identical, copy_of, outcome, run_python, trained
 
 import batchscope as bs
 from batchscope.detection.yolo.network import Design, YOLOv3
+from scenes import CLASSES, scene, small_task, voc_object, write_pair, write_voc
+from toys import assert_identical, copy_of, outcome, run_python, trained
 
 
 @pytest.mark.parametrize(("backbone", "count"), [("darknet53", 61_949_149), ("tiny", 8_852_366)])

@@ -11,11 +11,11 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import ConcatDataset, Subset, WeightedRandomSampler
 from torchvision.datasets import ImageFolder
-from toys import assert_identical, run_python
 
 import batchscope as bs
 from batchscope.reading.order import Order
 from batchscope.reading.sources import source_of
+from toys import assert_identical, run_python
 
 
 def batches_seen(dataset, task_options=None, stops=(), **options):

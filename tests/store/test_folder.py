@@ -6,10 +6,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import noisy_run, outcome, trained
 
 import batchscope as bs
 from batchscope.store.journal import Journal
+from toys import noisy_run, outcome, trained
 
 FORMATS = Path(__file__).parent / "formats"
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from scenes import small_task
-from toys import copy_of, noisy_run, noisy_task, squared_error, trained
 
 import batchscope as bs
+from scenes import small_task
+from toys import copy_of, noisy_run, noisy_task, squared_error, trained
 
 pytestmark = pytest.mark.cuda
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+
+import batchscope as bs
 from toys import (
     assert_identical,
     copy_of,
@@ -18,8 +20,6 @@ from toys import (
     trained,
 )
 from waiting import wait_until
-
-import batchscope as bs
 
 
 def test_a_users_task_trains_exactly_as_its_plain_loop():

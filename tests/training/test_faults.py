@@ -4,6 +4,8 @@ import errno
 
 import pytest
 import torch
+
+import batchscope as bs
 from toys import (
     assert_identical,
     copy_of,
@@ -15,8 +17,6 @@ from toys import (
     squared_error,
     trained,
 )
-
-import batchscope as bs
 
 
 def raising(_losses):

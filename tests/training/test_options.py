@@ -6,9 +6,9 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 from torch import nn
-from toys import assert_identical, copy_of, plain_task, points, squared_error, trained
 
 import batchscope as bs
+from toys import assert_identical, copy_of, plain_task, points, squared_error, trained
 
 
 def sgd(parameters):

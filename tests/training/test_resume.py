@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+
+import batchscope as bs
 from toys import (
     assert_identical,
     noisy_run,
@@ -18,8 +20,6 @@ from toys import (
     start_python,
     trained,
 )
-
-import batchscope as bs
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import noisy_run, plain_task, run_python, squared_error, trained
 
 import batchscope as bs
 from batchscope.store.history import History, Series
 from batchscope_widgets.clicks import Clicks
 from batchscope_widgets.curves import Courier, thinned
+from toys import noisy_run, plain_task, run_python, squared_error, trained
 
 
 def test_a_terminal_gets_a_bar_and_the_scores(capsys):

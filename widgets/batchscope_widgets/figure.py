@@ -2,6 +2,7 @@
 
 import io
 import threading
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -65,5 +66,5 @@ def _line(axes: Axes, name: str, series: Series, noisy: bool) -> Line2D:
     return axes.plot(*means, color=line.get_color(), linewidth=1.4)[0]
 
 
-def _corner(chart: str) -> str:
+def _corner(chart: str) -> Literal["upper right", "best"]:
     return "upper right" if chart == "loss" else "best"

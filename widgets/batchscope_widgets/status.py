@@ -17,13 +17,14 @@ def status_of(run: BaseRun) -> dict[str, Any]:
         facts.append((f"{progress.waiting_share:.0%}", "waiting for data"))
     if progress.memory is not None:
         facts.append((f"{progress.memory / 2**30:.1f} GB", "memory"))
+    epoch = f"epoch {progress.epoch:,} of {progress.epochs:,}"
     return {
         "state": progress.state,
         "label": "evaluating" if progress.evaluating else progress.state,
         "step": progress.step,
         "steps": progress.steps,
         "stepsPerEpoch": progress.steps_per_epoch,
-        "place": f"epoch {progress.epoch:,} of {progress.epochs:,} · step {progress.step:,} of {progress.steps:,}",
+        "place": f"{epoch} · step {progress.step:,} of {progress.steps:,}",
         "facts": facts,
         "hardware": progress.hardware,
         "lr": progress.lr,

@@ -65,7 +65,7 @@ class MultiScale:
     sizes: Sequence[int]
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
-        size = self.sizes[context.rng.integers(len(self.sizes))]
+        size = self.sizes[int(context.rng.integers(len(self.sizes)))]
         scale = size / batch.images.shape[-1]
         if scale == 1:
             return batch

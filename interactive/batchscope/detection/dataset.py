@@ -113,7 +113,7 @@ def _within(annotation: Annotation, image: Path) -> Annotation:
     """Without the boxes that lie wholly outside the image. It is opened only where that seems so."""
 
     def inside(size: tuple[int, int]) -> np.ndarray:
-        return (sides(clipped(annotation.boxes, *size)) > 0).all(axis=1)
+        return sides(clipped(annotation.boxes, *size)).min(axis=1) > 0
 
     if inside(annotation.size).all():
         return annotation

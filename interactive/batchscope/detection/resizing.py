@@ -8,4 +8,4 @@ from .samples import Pixels
 def resized(image: Pixels, width: int, height: int) -> Pixels:
     # Linear interpolation is the faster, but below half size it skips pixels.
     method = cv2.INTER_LINEAR if 2 * width >= image.shape[1] else cv2.INTER_AREA
-    return cv2.resize(image, (width, height), interpolation=method)  # type: ignore[return-value]
+    return cv2.resize(image, (width, height), interpolation=method)

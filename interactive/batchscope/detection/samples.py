@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[Any]  # H×W×3 uint8, which OpenCV's annotations can't promise
 Boxes = NDArray[np.float32]
 
 

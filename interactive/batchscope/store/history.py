@@ -62,8 +62,8 @@ class History(Mapping[str, Series]):
 
     def latest(self, name: str) -> tuple[int, float] | None:
         with self._guard:
-            steps, values = self._columns.get(name) or ((), ())
-            return (steps[-1], values[-1]) if steps else None
+            column = self._columns.get(name)
+            return (column[0][-1], column[1][-1]) if column and column[0] else None
 
     def declare(self, name: str, kind: str) -> None:
         self._kinds[name] = kind

@@ -96,7 +96,7 @@ def _can_fuse(optimizer: Optimizer, model: nn.Module) -> bool:
 
 
 def _settings(group: Mapping[str, Any]) -> dict[str, Any]:
-    simple = bool | int | float | tuple | list | str | Tensor | np.generic | None
+    simple = (bool, int, float, tuple, list, str, Tensor, np.generic, type(None))
     return _plain(
         {
             key: value

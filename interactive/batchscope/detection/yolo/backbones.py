@@ -76,7 +76,7 @@ def _create(name: str, size: int, download: bool) -> Any:
             f'`backbone` must be "tiny", "darknet53", "mobilenetv1" or a timm name, not {name!r}.{hint}'
         )
     settings = timm.get_pretrained_cfg(name)
-    options = {"img_size": size} if settings and settings.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": size} if settings and settings.fixed_input_size else {}
     try:
         return timm.create_model(name, pretrained=download, features_only=True, **options)
     except Exception as error:

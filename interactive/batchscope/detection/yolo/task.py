@@ -72,8 +72,9 @@ def yolov3(
     loaded = _load(model, pretrained, download)
     if anchors is not None:
         model.anchors.copy_(given_anchors(anchors, len(model.anchors)))
-    stages = [Mosaic(), Expand(), Crop(), Flip(), Colour()] if augment is None else list(augment)
-    return YoloTask(model, train, val, stages, sizes, loaded)
+    if augment is None:
+        augment = [Mosaic(), Expand(), Crop(), Flip(), Colour()]
+    return YoloTask(model, train, val, list(augment), sizes, loaded)
 
 
 class YoloTask(Task):
