@@ -136,7 +136,8 @@ run.train()
     page.expect_state("finished")
     highest_line = """canvas => {
         const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-        const first = data.findIndex((blue, i) => i % 4 === 2 && blue > data[i - 2] + 80 && data[i + 1] > 20) >> 2;
+        const isLine = (blue, i) => i % 4 === 2 && blue > data[i - 2] + 80 && data[i + 1] > 20;
+        const first = data.findIndex(isLine) >> 2;
         return { x: first % width, y: Math.floor(first / width) };
     }"""
     tip = page.loss_chart.evaluate(highest_line)

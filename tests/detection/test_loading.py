@@ -116,7 +116,7 @@ def test_what_is_missing_is_named():
     assert "scene_1.xml" in str(warned[1].message)
     with pytest.raises(DatasetError, match=r"no split 'val'\. It has: train"):
         load(root, "val")
-    with pytest.raises(DatasetError, match="holds 2 .png files, but no Pascal VOC"):
+    with pytest.raises(DatasetError, match=r"holds 2 \.png files, but no Pascal VOC"):
         load(root / "JPEGImages")
 
 
@@ -167,5 +167,5 @@ def test_a_photograph_is_turned_upright_and_a_cut_one_is_named():
 
 def test_reading_needs_no_torch():
     only_sample(CAT)
-    code = "import sys, batchscope as bs; bs.detection.load('data')[0]; bs.Fault; sys.exit('torch' in sys.modules)"
+    code = "import sys, batchscope as b; b.detection.load('data')[0]; b.Fault; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

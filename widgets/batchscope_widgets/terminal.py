@@ -22,6 +22,7 @@ class TerminalView:
         self._run = run
         self._bar: Any = None
         self._scored_step = -1
+        self._on_a_new_line = True
         self._next_bar = self._next_scores = 0.0
 
     def show(self) -> None:
@@ -51,7 +52,7 @@ class TerminalView:
             self._write_scores()
             self._draw()
             self._bar.close()
-            self._bar, self._next_bar = None, 0.0
+            self._bar, self._next_bar, self._on_a_new_line = None, 0.0, True
 
     def _draw(self) -> None:
         progress = self._run.progress
@@ -71,15 +72,22 @@ class TerminalView:
             facts.append(f"{progress.samples_per_second:,.0f} samples/s")
         self._bar.total, self._bar.n, self._bar.desc = progress.steps, progress.step, epoch
         self._bar.set_postfix_str(", ".join(facts))
+        self._on_a_new_line = False
 
     def _write_scores(self) -> None:
         history, step = self._run.history, self._newest_evaluation()
         if step > self._scored_step:
             values = {name: history.at(name, step) for name in history if history.kind(name) == "score"}
             scores = "  ".join(f"{name} {value:.4g}" for name, value in values.items() if value is not None)
-            self._draw()  # writing redraws it
-            _Bar.write(f"step {step + 1:,}: {scores}", file=sys.stderr)
+            self._write(f"step {step + 1:,}: {scores}")
             self._scored_step, self._next_scores = step, time.monotonic() + _SECONDS_BETWEEN_SCORES
+
+    def _write(self, line: str) -> None:
+        if sys.stderr.isatty():
+            _Bar.write(line, file=sys.stderr)
+        else:  # tqdm would repeat the bar in the log
+            print(line if self._on_a_new_line else f"\n{line}", file=sys.stderr)
+            self._on_a_new_line = True
 
     def _newest_evaluation(self) -> int:
         return (self._run.history.latest("eval_seconds") or (-1,))[0]

@@ -7,7 +7,7 @@ import batchscope as bs
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m batchscope.demo", description="Train YOLOv3 on digits.")
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--folder", help="keep the run here, and carry on with it if it is there already")
     options = parser.parse_args()
 

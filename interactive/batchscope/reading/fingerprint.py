@@ -32,11 +32,8 @@ def _as_array(leaf: object) -> np.ndarray | None:
     if isinstance(leaf, torch.Tensor):
         if leaf.is_nested:
             return None
-        if leaf.layout != torch.strided:
-            leaf = leaf.to_sparse_coo().coalesce().values()
-        if leaf.dtype == torch.bfloat16:
-            leaf = leaf.view(torch.int16)
-        return leaf.numpy(force=True)
+        dense = leaf if leaf.layout == torch.strided else leaf.to_sparse_coo().coalesce().values()
+        return (dense.view(torch.int16) if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
     if hasattr(leaf, "__array_interface__"):  # NumPy arrays and PIL images
         array = np.asarray(leaf)
         return None if array.dtype.hasobject or array.dtype.kind in "SU" else array
