@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from . import detection as detection
     from .diagnosis.fault import Fault as Fault
     from .diagnosis.fault import TrainingError as TrainingError
+    from .inspecting.trace import shapes as shapes
     from .models import load_model as load_model
     from .notices import BatchscopeWarning as BatchscopeWarning
     from .reading.stages import Context as Context
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .training.options import Updates as Updates
     from .training.run import Run as Run
     from .training.saved import open_run as open_run
+    from .training.standalone import reader as reader
     from .training.task import Task as Task
 
 _HOMES = {
@@ -40,7 +42,9 @@ _HOMES = {
     "load_model": ".models",
     "log": ".training.losses",
     "open_run": ".training.saved",
+    "reader": ".training.standalone",
     "schedules": ".training.schedules",
+    "shapes": ".inspecting.trace",
 }
 
 __version__ = "0.1.0"

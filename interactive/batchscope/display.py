@@ -1,7 +1,8 @@
 """The engine's one door to the views, opened at first use."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,3 +43,23 @@ def plot(run: "BaseRun") -> "Figure":
     import batchscope_widgets
 
     return batchscope_widgets.plot(run)
+
+
+def show_inspector(inspector: object) -> None:
+    import batchscope_widgets
+
+    batchscope_widgets.show_inspector(inspector)
+
+
+def progress(doing: str, total: int) -> AbstractContextManager[Callable[[int], object]]:
+    """A bar that appears if the work takes a while. It gives the function that moves it on."""
+    import batchscope_widgets
+
+    return batchscope_widgets.progress(doing, total)
+
+
+def debugger() -> Any:
+    """A `pdb.Pdb` that talks to the user, in a notebook or a terminal."""
+    import batchscope_widgets
+
+    return batchscope_widgets.debugger()

@@ -36,22 +36,20 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     """A copy of `value` with `change` applied to each leaf. A `PackedSequence` counts as one."""
-    if isinstance(value, Tensor | PackedSequence):
-        return change(value)
-    if isinstance(value, tuple | list):
-        parts = [mapped(change, part) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
-    if isinstance(value, Mapping):
-        entries = {key: mapped(change, part) for key, part in value.items()}
-        if not isinstance(value, MutableMapping):
-            return entries
-        clone = copy.copy(value)
-        for key, part in entries.items():
+    parts = None if isinstance(value, PackedSequence) else children(value)
+    return change(value) if parts is None else remade(value, [mapped(change, part) for _, part in parts])
+
+
+def remade(container: Any, parts: list[Any]) -> Any:
+    """A container like this one, with those as its `children`."""
+    if isinstance(container, tuple | list):
+        return type(container)(*parts) if hasattr(container, "_fields") else type(container)(parts)
+    if isinstance(container, Mapping):
+        clone = copy.copy(container) if isinstance(container, MutableMapping) else {}
+        for key, part in zip(container, parts, strict=True):
             clone[key] = part
         return clone
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        record = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(record, field.name, mapped(change, getattr(value, field.name)))
-        return record
-    return change(value)
+    record = copy.copy(container)
+    for field, part in zip(dataclasses.fields(container), parts, strict=True):
+        object.__setattr__(record, field.name, part)
+    return record

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ class Batch:
     labels: Tensor  # (B, M)
     weights: Tensor  # (B, M)
     frames: Tensor  # (B, 4) as `Sample.frame`
+    box_format: ClassVar[str] = "xyxy"
 
 
 @dataclass

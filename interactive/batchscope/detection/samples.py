@@ -1,7 +1,7 @@
 """An image with its boxes, before and after a model has seen it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ class Sample:
     labels: NDArray[np.int64]
     weights: NDArray[np.float32] | None = None
     frame: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    box_format: ClassVar[str] = "xyxy"
 
     def __post_init__(self) -> None:
         self.image = np.asarray(self.image)

@@ -1,31 +1,47 @@
 """The little that a step records of its batch."""
 
+import re
+from pathlib import PurePath
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
-from ..nested import leaves
+from ..imprints import attributes
+from ..nested import children
 
 Shapes = list[tuple[int, ...]]
 _MOST_SHAPES = 8
+_DEEPEST = 8
+_FOLDERS = re.compile(r"\A.{0,4096}[/\\](?=[^/\\]{1,255}\.\w{1,5}\Z)")
 
 
 def fingerprint(data: Any) -> tuple[int, Shapes]:
     """A checksum of the values in `data`, and the shapes of its first arrays.
 
-    Strings are left out: they are often paths, and a data set may move.
+    Of a path only the file's name counts, since a data set may move.
     """
-    checksum = 0
     shapes: Shapes = []
-    for _, leaf in leaves(data):
-        if isinstance(leaf, bool | int | float | np.generic):
-            checksum = crc32(str(leaf).encode(), checksum)
-        elif (array := _as_array(leaf)) is not None:
-            checksum = crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
-            shapes.append(tuple(getattr(leaf, "shape", array.shape)))
-    return checksum, shapes[:_MOST_SHAPES]
+    return _checksum(data, 0, shapes, 0), shapes[:_MOST_SHAPES]
+
+
+def _checksum(value: Any, checksum: int, shapes: Shapes, depth: int) -> int:
+    if isinstance(value, str | PurePath):
+        return crc32(_FOLDERS.sub("", str(value)).encode(errors="replace"), checksum)
+    if isinstance(value, bool | int | float | bytes | np.generic):
+        return crc32(str(value).encode(), checksum)
+    if (array := _as_array(value)) is not None:
+        shapes.append(tuple(getattr(value, "shape", array.shape)))
+        return crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
+    if isinstance(value, PackedSequence):  # its shape would be that of all its steps end to end
+        shapes.append((int(value.batch_sizes[0]), len(value.batch_sizes), *value.data.shape[1:]))
+    if isinstance(value, np.ndarray):  # of text or of objects
+        value = [value.tolist()]
+    for _, part in (children(value) or attributes(value).items()) if depth < _DEEPEST else ():
+        checksum = _checksum(part, checksum, shapes, depth + 1)
+    return checksum
 
 
 def _as_array(leaf: object) -> np.ndarray | None:

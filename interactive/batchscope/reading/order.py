@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 
 from .seeds import derive, globals_kept, seed_globals
 
+Slot = tuple[int, int]  # a sample's place in the epoch's order, and its index in the data set
+
 
 @dataclass(frozen=True)
 class Request:
-    """All that a reader needs to make one step's batch, in any process.
-
-    A slot is a sample's place in the epoch's order, and its index in the data set.
-    """
+    """All that a reader needs to make one step's batch, in any process."""
 
     step: int
     epoch: int
-    parts: list[list[tuple[int, int]]]
+    parts: list[list[Slot]]
     skipped: frozenset[int] = frozenset()
 
     @property
@@ -100,5 +99,8 @@ def _seeded(generator: object, seed: int) -> Iterator[None]:
 
 def in_turn(size: int, batch_size: int) -> Iterator[Request]:
     """Every sample once, in the data set's own order."""
-    for step, first in enumerate(range(0, size, batch_size)):
-        yield Request(step, 0, [[(index, index) for index in range(first, min(first + batch_size, size))]])
+    return (in_turn_at(step, size, batch_size) for step in range(math.ceil(size / batch_size)))
+
+
+def in_turn_at(step: int, size: int, batch_size: int) -> Request:
+    return Request(step, 0, [[(index, index) for index in range(size)[step * batch_size :][:batch_size]]])

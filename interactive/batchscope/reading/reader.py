@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
+from ..reachable import reachable
 from ..samples import SampleRef
 from .fingerprint import Shapes, fingerprint
-from .order import Order, Request
+from .order import Order, Request, Slot
 from .seeds import derive, global_states, seed_globals, set_tripwire, tripped
-from .self_seeded import self_seeded
 from .sources import source_of
+from .spies import Place, places_in
 from .stages import Context, Stage
 
 READ, COLLATE = "read", "collate"
@@ -60,7 +61,7 @@ class Reader:
         with one_thread():
             return [self.read_part(request, slots) for slots in request.parts]
 
-    def read_part(self, request: Request, slots: list[tuple[int, int]]) -> Part:
+    def read_part(self, request: Request, slots: list[Slot]) -> Part:
         reading = self._read_samples(request, slots)
         data = reading.batch()
         return Part(data, [index for _, index in slots], reading.drawn, *fingerprint(data))
@@ -70,10 +71,19 @@ class Reader:
 
     @cached_property
     def own_generators(self) -> list[Any]:
-        stages = [*self.transforms, *self.batch_transforms]
-        return self_seeded([self.dataset, *(stage.function for stage in stages), self.collate])
+        """Transforms that keep a generator of their own, as Albumentations' do."""
+        return list(filter(_seeds_itself, reachable(self._users_code, until=_seeds_itself)))
 
-    def _read_samples(self, request: Request, slots: list[tuple[int, int]]) -> "Reading":
+    @cached_property
+    def places_of_transforms(self) -> list[Place]:
+        return places_in(self._users_code)
+
+    @property
+    def _users_code(self) -> list[Any]:
+        stages = [*self.transforms, *self.batch_transforms]
+        return [self.dataset, *(stage.function for stage in stages), self.collate]
+
+    def _read_samples(self, request: Request, slots: list[Slot]) -> "Reading":
         """Seeds the global generators for each sample only once a stage is seen to draw from them.
 
         Seeding costs a third of a 1 ms step, and changes nothing for stages that don't draw.
@@ -98,20 +108,30 @@ class Reading:
 
     def __init__(self, reader: Reader, request: Request) -> None:
         self.reader, self.request = reader, request
-        self.indices: list[int] = []
+        self.slots: list[Slot] = []
         self.samples: list[Any] = []
         self.drawn: list[int] = []
         self.drew_globally = False
         self._depth = 0  # how many transforms lie before the stage that is running
 
-    def of(self, slots: list[tuple[int, int]], seeded: bool, watch: bool = False) -> "Reading":
+    @property
+    def indices(self) -> list[int]:
+        return [index for _, index in self.slots]
+
+    def read(self, index: int) -> Any:
+        return self.reader.dataset[index]
+
+    def apply(self, stage: Stage, value: Any, context: Context) -> Any:
+        return stage(value, context)
+
+    def of(self, slots: list[Slot], seeded: bool, watch: bool = False) -> "Reading":
         reader, epoch = self.reader, self.request.epoch
         for place, index in slots:
             path = (reader.seed, reader.split, "sample", epoch, place)
             self._seed(path, seeded)
             before = global_states() if watch else None
-            self.samples.append(self.sample(index, Context(path, epoch, self._draw), len(reader.transforms)))
-            self.indices.append(index)
+            self.samples.append(self.sample(index, Context(path, epoch, self.draw), len(reader.transforms)))
+            self.slots.append((place, index))
             self.drew_globally |= watch and before != global_states()
         return self
 
@@ -119,10 +139,10 @@ class Reading:
         """A sample after its first `depth` transforms."""
         name = READ
         try:
-            value = self.reader.dataset[index]
+            value = self.read(index)
             for self._depth, stage in enumerate(self.reader.transforms[:depth]):  # noqa: B020
                 name = stage.name
-                value = stage(value, context)
+                value = self.apply(stage, value, context)
         except ReadError:  # from a sample that this one drew
             raise
         except Exception as error:
@@ -133,13 +153,13 @@ class Reading:
         reader, name = self.reader, COLLATE
         path = (reader.seed, reader.split, "batch", self.request.step)
         self._seed(path, seeded=True)
-        context = Context(path, self.request.epoch, self._draw)
+        context = Context(path, self.request.epoch, self.draw)
         self._depth = len(reader.transforms)
         try:
-            data = (reader.collate or default_collate)(self.samples)
-            for stage in reader.batch_transforms:
+            data = list(self.samples)
+            for stage in (Stage(COLLATE, reader.collate or default_collate, False), *reader.batch_transforms):
                 name = stage.name
-                data = stage(data, context)
+                data = self.apply(stage, data, context)
         except ReadError:
             raise
         except Exception as error:
@@ -152,7 +172,7 @@ class Reading:
         for number, transform in enumerate(self.reader.own_generators):
             transform.set_random_seed(derive(*path, number) >> 32)
 
-    def _draw(self, context: Context) -> Any:
+    def draw(self, context: Context) -> Any:
         order, depth = self.reader.order, self._depth
         for _ in range(_MOST_DRAWS):
             if order is None:
@@ -166,6 +186,10 @@ class Reading:
                 finally:
                     self._depth = depth
         raise LookupError("context.draw() finds only samples that are skipped.")
+
+
+def _seeds_itself(value: object) -> bool:
+    return hasattr(type(value), "set_random_seed")
 
 
 @contextmanager

@@ -19,11 +19,25 @@ def named_source(dataset: Any, index: int) -> str | None:
         inner = int(dataset.indices[index])
         return named_source(dataset.dataset, inner) or f"sample {inner} of {_kind(dataset.dataset)}"
     if isinstance(dataset, ConcatDataset):
-        member = bisect_right(dataset.cumulative_sizes, index)
-        inner = index - (dataset.cumulative_sizes[member - 1] if member else 0)
+        member, inner = _within(dataset, index)
         found = named_source(dataset.datasets[member], inner)
         return found or f"sample {inner} of {_kind(dataset.datasets[member])} (datasets[{member}])"
     return _listed_file(dataset, index)
+
+
+def innermost(dataset: Any, index: int) -> tuple[Any, int]:
+    """The data set that holds a sample, behind any `Subset` and `ConcatDataset`, and its index there."""
+    if isinstance(dataset, Subset):
+        return innermost(dataset.dataset, int(dataset.indices[index]))
+    if isinstance(dataset, ConcatDataset):
+        member, inner = _within(dataset, index)
+        return innermost(dataset.datasets[member], inner)
+    return dataset, index
+
+
+def _within(dataset: ConcatDataset[Any], index: int) -> tuple[int, int]:
+    member = bisect_right(dataset.cumulative_sizes, index)
+    return member, index - (dataset.cumulative_sizes[member - 1] if member else 0)
 
 
 def _kind(dataset: object) -> str:

@@ -7,15 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 from .. import display
 from ..diagnosis.fault import Fault, from_json
+from ..notices import warn
 from ..store.checkpoints import weights_in
 from ..store.exhibits import Exhibit, load_exhibits
 from ..store.folder import RunFolder
 from ..store.history import History
 from ..store.journal import Journal
 from .progress import Progress
+from .spans import positive
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from ..inspecting.batch import Batch
+    from ..inspecting.debugger import ReaderDebugger
+    from ..inspecting.hardest import Ranking
+    from ..inspecting.trace import Trace
+    from ..samples import SampleRef
+    from .replay import Replay
 
 
 class BaseRun(ABC):
@@ -24,6 +33,9 @@ class BaseRun(ABC):
     @property
     @abstractmethod
     def _journal(self) -> Journal: ...
+
+    @abstractmethod
+    def _replay(self) -> "Replay": ...
 
     @property
     @abstractmethod
@@ -66,6 +78,31 @@ class BaseRun(ABC):
         """A state dict on the CPU, from the moving average if there is one. "best" falls back to "last"."""
         return weights_in(self._folder.checkpoints.chosen(which))
 
+    def batch(self, step: int | None = None, part: int = 0) -> "Batch":
+        """Any step's batch, or the newest, rebuilt. It warns if that is not the one that trained."""
+        from ..inspecting.batch import Batch
+
+        return _warned_of(Batch(self._replay(), step, part))
+
+    def shapes(self, step: int | None = None, part: int = 0) -> "Trace":
+        """That batch's pass through the model and the loss, with the current weights."""
+        from ..inspecting.trace import shapes_of
+
+        batch = self.batch(step, part)
+        return shapes_of(batch._replay, batch)
+
+    def reader(self, step: int | None = None, sample: "int | SampleRef" = 0) -> "ReaderDebugger":
+        """The reader debugger, at one of that step's samples: its place in the batch, or itself."""
+        from ..inspecting.debugger import ReaderDebugger
+
+        return _warned_of(ReaderDebugger(self._replay(), step, sample))
+
+    def hardest(self, count: int | None = 24, split: str = "train") -> "Ranking":
+        """The samples with the highest loss under the current weights. `None` ranks them all."""
+        from ..inspecting.hardest import Ranking
+
+        return _warned_of(Ranking(self._replay(), None if count is None else positive(count, "count"), split))
+
     def plot(self) -> "Figure":
         """The curves, as a matplotlib figure."""
         return display.plot(self)
@@ -80,3 +117,9 @@ class BaseRun(ABC):
     @cached_property
     def _view(self) -> display.View:
         return display.view_of(self)
+
+
+def _warned_of(inspector: Any) -> Any:
+    for warning in inspector.warnings:
+        warn(warning)
+    return inspector

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,17 @@ class Hardware:
             precision = _fastest_precision(chosen) if tuned else "fp32"
         return cls(chosen, precision, tuned)
 
+    @classmethod
+    def of(cls, model: nn.Module) -> "Hardware":
+        """For a model that no run has placed: it stays where and as it is."""
+        return cls(next((weight.device for weight in model.parameters()), torch.device("cpu")), "fp32", False)
+
     def __str__(self) -> str:
         return f"{self.device}, {self.precision}"
 
     def place(self, model: nn.Module) -> None:
-        model.to(self.device)
+        if any(tensor.device != self.device for tensor in chain(model.parameters(), model.buffers())):
+            model.to(self.device)
         if self.tuned and self.device.type != "mps":
             for parameter in model.parameters():
                 if parameter.ndim == 4:  # a convolution follows its weight's layout

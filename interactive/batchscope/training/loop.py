@@ -187,20 +187,24 @@ class Trainer:
 
     def refit(self, task: Task, recipe: Recipe) -> None:
         """Takes in another task, or edits to this one: a new model, layer, sampler or transform."""
-        older, order = self.learner, self.plan.order
+        older, order = self.learner, self.order_for(task)
+        if not older.is_current(task):
+            learner = Learner(task, recipe, older.hardware, older.seed, order.steps_per_epoch)
+            learner.inherit(older, by_name=task.model is not older.model)
+            self.learner = learner
+        self.learner.hardware.place(task.model)
+        self.plan.order = order
+        self.dismiss_workers()
+
+    def order_for(self, task: Task) -> Order:
+        order = self.plan.order
         refitted = Order(len(task.train), order.batch_size, order.seed, task.sampler)
         if (refitted.size, refitted.epoch_size) != (order.size, order.epoch_size):
             raise ValueError(
                 f"The run's steps are laid out for {order.size:,} samples, {order.epoch_size:,} to an epoch, "
                 f"but the task now has {refitted.size:,} and {refitted.epoch_size:,}. Start a new Run."
             )
-        if not older.is_current(task):
-            learner = Learner(task, recipe, older.hardware, older.seed, order.steps_per_epoch)
-            learner.inherit(older, by_name=task.model is not older.model)
-            self.learner = learner
-        self.learner.hardware.place(task.model)
-        self.plan.order = refitted
-        self.dismiss_workers()
+        return refitted
 
     @property
     def next_step(self) -> int:

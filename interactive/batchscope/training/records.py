@@ -30,9 +30,8 @@ class Pending:
     @classmethod
     def of(cls, batch: list[Part], outcome: Outcome, **meters: float) -> "Pending":
         shapes = [part.shapes for part in batch]
-        sizes = [size for part in shapes if part for size in part[0][1:]]
-        if sizes:
-            meters["input_size"] = max(sizes)
+        if size := max(_input_size(part) for part in batch):
+            meters["input_size"] = size
         return cls(outcome, StepDetails([part.checksum for part in batch], shapes), meters)
 
     def numbers(self) -> dict[tuple[str, str], float]:
@@ -73,6 +72,16 @@ class Recorder:
                 series = ("val_" if kind == "score" else "train_") + series
             self._names[kind, name], self._kinds[series] = series, kind
         return self._names[kind, name]
+
+
+def _input_size(part: Part) -> int:
+    """An image's longer side, or a sequence's length. The batch may be the first axis or the second."""
+    sizes = list(next((shape for shape in part.shapes if len(shape) > 1), ()))
+    if len(part.indices) in sizes[:2] and len(sizes) > 1:
+        sizes.remove(len(part.indices))
+    if len(sizes) == 2 and sizes[0] > 3:  # steps and features, not channels and steps
+        return sizes[0]
+    return max(sizes[-2:] if sizes and sizes[-1] > 4 else sizes, default=0)
 
 
 def fetch(steps: list[Pending]) -> None:

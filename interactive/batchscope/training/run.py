@@ -1,5 +1,6 @@
 """`Run`: one training of a task, which can be paused, changed and resumed."""
 
+import copy
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -27,9 +28,11 @@ from .opening import PathLike
 from .options import Checkpoints, Evaluation, MakeOptimizer, Recipe, Updates
 from .plan import Plan
 from .progress import Progress, pace
+from .replay import Replay
 from .schedules import Schedule, bound
 from .settings import fixed_settings
 from .spans import positive
+from .standalone import replay_from_folder
 from .task import Task, map_style, validation_reader
 
 _POLL = 0.01  # seconds
@@ -266,6 +269,23 @@ class Run(BaseRun):
     @property
     def _journal(self) -> Journal:
         return self._trainer.journal
+
+    def _replay(self) -> Replay:
+        trainer, task = self._trainer, self.task
+        if self._driver.retirement:
+            return replay_from_folder(task, self._folder, lambda: trainer.journal)
+        # A copy, so that the epoch in hand is not drawn again; but an edited sampler is what trains next.
+        order = copy.copy(trainer.plan.order)
+        if task.sampler is not order.sampler or len(task.train) != order.size:
+            order = trainer.order_for(task)
+        return Replay(
+            task,
+            order,
+            trainer.learner.hardware,
+            lambda: trainer.journal,
+            self._driver.turns.take,
+            trainer.learner.modes.enter_training,
+        )
 
     def _refit(self, task: Task) -> None:
         optimizer = self._given_optimizer or task.recipe().optimizer  # which may be bound to its model

@@ -12,11 +12,15 @@ from .course import Course
 from .progress import Progress, pace
 
 if TYPE_CHECKING:
+    from .replay import Replay
     from .task import Task
 
 
 def open_run(folder: str | os.PathLike[str], task: "Task | None" = None) -> "SavedRun":
-    """Opens a live, finished or crashed run, read-only. Nothing in the folder is executed."""
+    """Opens a live, finished or crashed run, read-only. With its `task`, the inspectors work too.
+
+    Nothing in the folder is executed.
+    """
     return SavedRun(RunFolder(Path(folder)), task)
 
 
@@ -32,6 +36,13 @@ class SavedRun(BaseRun):
     def _journal(self) -> Journal:
         self._followed.catch_up()
         return self._followed
+
+    def _replay(self) -> "Replay":
+        if self.task is None:
+            raise ValueError("Rebuilding a step takes the run's task: bs.open_run(folder, task).")
+        from .standalone import replay_from_folder
+
+        return replay_from_folder(self.task, self._folder, lambda: self._journal)
 
     @property
     def state(self) -> str:

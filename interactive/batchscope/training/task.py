@@ -83,6 +83,10 @@ class Task:
         """Pictures or text to show after each evaluation, given the validation batches."""
         return {}
 
+    def targets(self, batch: Any, row: int) -> Mapping[str, tuple[Any, Sequence[str]]]:
+        """What the loss makes of a sample, for the reader debugger: by name, a PIL image and some text."""
+        return {}
+
     def describe(self) -> Mapping[str, Any]:
         """Plain values that say what model this is. Checkpoints keep them, and a resume must match."""
         return {}

@@ -44,6 +44,10 @@ class Grid:
             first += rows * columns * ANCHORS_PER_CELL
         return torch.cat(slots, dim=-1), torch.stack(offsets, dim=-2)
 
+    def describe(self, slot: int) -> list[float]:
+        """Its column, row, stride, anchor width and anchor height."""
+        return self._table[slot].tolist()
+
     def __len__(self) -> int:
         return (
             sum((self.width // stride) * (self.height // stride) for stride in self.strides)
@@ -52,7 +56,7 @@ class Grid:
 
     @cached_property
     def _table(self) -> Tensor:
-        """(P, 5): each slot's column, row, stride, anchor width and anchor height."""
+        """(P, 5): each slot, as `describe` gives it."""
         tables = []
         for stride, anchors in zip(self.strides, self.anchors.split(ANCHORS_PER_CELL), strict=True):
             columns, rows = self.width // stride, self.height // stride

@@ -21,7 +21,9 @@ from ..pictures import side_by_side, with_boxes
 from ..scores import Truth, coco_scores
 from ..transforms import Colour, Crop, Expand, Flip, Letterbox, Mosaic
 from .anchors import fit_anchors, given_anchors
+from .assignments import assignments
 from .decoding import detect, unframed
+from .grid import Grid
 from .loss import Loss
 from .network import STRIDE, Design, YOLOv3
 from .pretrained import LoadReport, Weights, load_weights, report, report_download
@@ -114,6 +116,11 @@ class YoloTask(Task):
             for image, found in zip(images, detect(self.model, images, 0.3, 0.45, 100), strict=True)  # type: ignore[arg-type]
         )
         return {"predictions": side_by_side(list(islice(pictures, _PREVIEWED)))}
+
+    def targets(self, batch: Batch, row: int) -> Mapping[str, tuple[Any, Sequence[str]]]:
+        model: Any = self.model
+        grid = Grid(batch.images.shape[-1], batch.images.shape[-2], model.strides, model.anchors.cpu())
+        return {"targets": assignments(batch, row, grid, list(self.design.classes))}
 
     def describe(self) -> Mapping[str, Any]:
         return {"model": "yolov3", **asdict(self.design)}

@@ -1,0 +1,1 @@
+"""The three inspectors, as records that print as text and show as widgets."""

@@ -1,0 +1,52 @@
+"""Each sample's own loss, under the current weights."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from ..reading.order import Request, Slot
+from ..reading.reader import Part, Reader
+from ..reading.rereading import Rebuilt, rebuild
+from .rows import Rows
+
+if TYPE_CHECKING:
+    from ..training.losses import Losses
+    from ..training.replay import Replay
+
+
+def sample_losses(replay: "Replay", reader: Reader, request: Request, rebuilt: Rebuilt) -> dict[Slot, float]:
+    """Where the loss gives one value for the batch, each sample makes a batch of its own.
+
+    A sample whose loss can't be had is left out.
+    """
+    losses: dict[Slot, float] = {}
+    with replay.computing():
+        _calm(replay.task.model)
+        if rebuilt.part and (whole := _losses(replay, rebuilt.part)) and whole.per_sample is not None:
+            slots = Rows(reader, rebuilt).in_order(rebuilt.slots)
+            return dict(zip(slots, whole.per_sample.tolist(), strict=True))
+        for slot in rebuilt.slots:
+            # Twice over for a model that can't take a batch of one, as after `squeeze()`.
+            for copies in (1, 2):
+                with replay.reading():
+                    part = rebuild(reader, request, [slot] * copies).part
+                if part and (alone := _losses(replay, part)):
+                    losses[slot] = alone.total.item()
+                    break
+    return losses
+
+
+def _losses(replay: "Replay", part: Part) -> "Losses | None":
+    for with_gradients in (False, True):  # a loss with a gradient penalty needs them
+        with suppress(Exception), torch.set_grad_enabled(with_gradients):
+            return replay.losses(part, replay.model_seed(0, 0))
+    return None
+
+
+def _calm(model: nn.Module) -> None:
+    """No dropout, and no batch statistics. Not `eval()`: torchvision's detectors then give no losses."""
+    for layer in model.modules():
+        if not layer._modules or type(layer).__module__.startswith("torch.nn."):
+            layer.training = False

@@ -1,0 +1,1 @@
+"""Shapes and values on their way through a forward pass."""

@@ -1,0 +1,77 @@
+"""What a trace holds: a row for each call of a module, and for each op between them."""
+
+from dataclasses import dataclass, field
+
+from ..notices import shape_text
+from ..source_lines import SourceLine
+
+
+@dataclass(frozen=True)
+class Values:
+    """`low`, `mean` and `high` are those of the finite values."""
+
+    low: float | None
+    mean: float | None
+    high: float | None
+    nans: int
+    infinities: int
+
+    @property
+    def non_finite(self) -> int:
+        return self.nans + self.infinities
+
+    def __str__(self) -> str:
+        said = [] if self.low is None else [f"{self.low:.4g} to {self.high:.4g}, mean {self.mean:.4g}"]
+        flaws = ((self.nans, "NaN"), (self.infinities, "infinite"))
+        return ", ".join(said + [f"{count:,} {kind}" for count, kind in flaws if count])
+
+
+@dataclass
+class TensorInfo:
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    bytes: int
+    producer: int | None = None  # the number of the row that made it
+    name: str = ""  # of a parameter, or of a field of the batch
+    values: Values | None = None
+    grad_norm: float | None = None
+
+    def __str__(self) -> str:
+        return shape_text(self.shape)
+
+
+@dataclass(eq=False)
+class Row:
+    """A module has its path in the model as `name` and its class as `kind`. An op's kind is "op"."""
+
+    number: int
+    parent: int | None
+    depth: int
+    name: str
+    kind: str
+    line: SourceLine | None
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo] = field(default_factory=list)
+    weights: list[TensorInfo] = field(default_factory=list)  # the module's own parameters
+    parameters: int = 0  # their elements, with those of the modules inside
+    settings: str = ""
+    error: str = ""
+    bad_gradient: bool = False  # its backward pass was the first to turn a finite gradient into another
+    change: str = ""  # against another trace: "changed", "fixed" or "new"
+    other: "Row | None" = None  # the same row there
+
+    @property
+    def is_op(self) -> bool:
+        return self.kind == "op"
+
+    @property
+    def title(self) -> str:
+        return self.name if self.is_op or self.name == self.kind else f"{self.name} ({self.kind})"
+
+    def __repr__(self) -> str:
+        return f"<Row {self.number}: {self.title}, {shapes_text(self.inputs)} → {shapes_text(self.outputs)}>"
+
+
+def shapes_text(tensors: list[TensorInfo], most: int = 4) -> str:
+    return ", ".join(map(str, tensors[:most])) + (", …" if len(tensors) > most else "")

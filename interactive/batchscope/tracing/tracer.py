@@ -1,0 +1,213 @@
+"""Records a forward pass.
+
+Module hooks miss `torch.cat` and fire on every thread. A `TorchFunctionMode` sees each op, and only
+on its own thread, but knows nothing of modules. So this is both.
+"""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..nested import leaves
+from ..notices import error_text, shortened
+from ..source_lines import SourceLine
+from .measures import Measures, info_of
+from .rows import Row, TensorInfo
+
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_OURS = str(Path(__file__).parent)
+_LAYERS_WITH_OPS = nn.modules.transformer.__file__
+
+
+class Tracer(TorchFunctionMode):
+    """Args:
+    measures: Takes values and gradients, which costs time.
+    on_output: Is shown each row's outputs, before a later op can change them in place.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        measures: Measures | None = None,
+        on_output: Callable[[Row, list[Tensor]], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.rows: list[Row] = []
+        self.failure: Failure | None = None
+        self._model, self._measures, self._on_output = model, measures, on_output
+        self._names = {module: name or type(module).__name__ for name, module in model.named_modules()}
+        self._origins: dict[int, tuple[weakref.ref[Tensor], int | None, str]] = {}
+        self._open: list[tuple[Row, nn.Module]] = []
+        self._thread = threading.get_ident()
+        self._is_busy = False
+        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+            self._note_origin(tensor, None, name)
+
+    def name_inputs(self, name: str, value: Any) -> None:
+        for path, leaf in leaves(value, name):
+            if isinstance(leaf, Tensor):
+                self._note_origin(leaf, None, path)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        handles = []
+        try:
+            for module in self._names:
+                if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                    handles.append(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+                    handles.append(module.register_forward_hook(self._leave, always_call=True))
+            with self:
+                yield
+        finally:
+            for handle in handles:
+                handle.remove()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._is_busy:
+            return func(*args, **kwargs)
+        # Measured first, since the op may work in place.
+        inputs = None if self._is_in_a_layer() else self._infos((args, kwargs))
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            row = self._add_op(func, args, kwargs, inputs or self._infos((args, kwargs)))
+            self.failure = Failure(row, error, func, args, kwargs)
+            raise
+        if outputs := _tensors_in(args[0] if func is Tensor.__setitem__ else result):
+            row = self._open[-1][0] if inputs is None else self._add_op(func, args, kwargs, inputs)
+            for tensor in outputs:
+                self._note_origin(tensor, row.number)
+            if self._measures:
+                self._measures.claim_nodes(row, outputs)
+            if inputs is not None:
+                self._finish(row, outputs)
+        return result
+
+    def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        if threading.get_ident() != self._thread:
+            return
+        with self._busy():
+            row = self._add(self._names[module], type(module).__name__, self._infos((args, kwargs)))
+            own = {name: weight for name, weight in module._parameters.items() if weight is not None}
+            row.weights = [info_of(weight, name=name) for name, weight in own.items()]
+            row.parameters = sum(weight.numel() for weight in module.parameters())
+            row.settings = module.extra_repr()
+            if self._measures:
+                self._measures.watch_weights(row.weights, list(own.values()))
+            self._open.append((row, module))
+
+    def _leave(self, module: nn.Module, _args: Any, result: Any) -> None:
+        if threading.get_ident() == self._thread and self._open and self._open[-1][1] is module:
+            with self._busy():
+                row, outputs = self._open.pop()[0], _tensors_in(result)
+                if (error := sys.exception()) is not None and result is None:
+                    row.error = error_text(error)
+                for tensor in outputs:
+                    if self._origin(tensor) == (None, ""):
+                        self._note_origin(tensor, row.number)
+                self._finish(row, outputs)
+
+    def _is_in_a_layer(self) -> bool:
+        """torch's own layers are rows already: a `conv2d` beneath each `Conv2d` would say nothing."""
+        if not self._open or self._open[-1][1]._modules:
+            return False
+        return type(self._open[-1][1]).forward.__module__.startswith("torch.nn.")
+
+    def _add_op(self, func: Any, args: Any, kwargs: Any, inputs: list[TensorInfo]) -> Row:
+        row = self._add(_name_of(func), "op", inputs)
+        given = [repr(value) for value in args if _is_plain(value)]
+        given += [
+            f"{name}={value!r}" for name, value in kwargs.items() if _is_plain(value) and value is not False
+        ]
+        row.settings = shortened(", ".join(given), 120)
+        return row
+
+    def _add(self, name: str, kind: str, inputs: list[TensorInfo]) -> Row:
+        parent = self._open[-1][0].number if self._open else None
+        self.rows.append(Row(len(self.rows), parent, len(self._open), name, kind, _calling_line(), inputs))
+        return self.rows[-1]
+
+    def _finish(self, row: Row, outputs: list[Tensor]) -> None:
+        row.outputs = self._infos(outputs)
+        if self._measures:
+            self._measures.watch_gradients(row.outputs, outputs)
+        if self._on_output:
+            self._on_output(row, outputs)
+
+    def _infos(self, value: Any) -> list[TensorInfo]:
+        infos = []
+        for tensor in _tensors_in(value):
+            infos.append(info_of(tensor, *self._origin(tensor)))
+            if self._measures:
+                infos[-1].values = self._measures.values(tensor)
+        return infos
+
+    def _note_origin(self, tensor: Tensor, producer: int | None, name: str = "") -> None:
+        self._origins[id(tensor)] = weakref.ref(tensor), producer, name
+
+    def _origin(self, tensor: Tensor) -> tuple[int | None, str]:
+        found = self._origins.get(id(tensor))
+        return found[1:] if found and found[0]() is tensor else (None, "")
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        """A hook runs under the mode, and its own ops are no part of the pass."""
+        earlier, self._is_busy = self._is_busy, True
+        try:
+            yield
+        finally:
+            self._is_busy = earlier
+
+
+@dataclass
+class Failure:
+    """An op that raised, with what it was given."""
+
+    row: Row
+    error: Exception
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value[:8]))
+    return isinstance(value, int | float | str | slice | torch.dtype | type(...))
+
+
+def _name_of(func: Any) -> str:
+    name = getattr(func, "__name__", str(func))
+    if name == "__get__":  # an attribute, such as `.T`
+        return getattr(func.__self__, "__name__", "attribute")
+    return {"__getitem__": "index", "__setitem__": "assign"}.get(
+        name, name.removeprefix("__").removesuffix("__")
+    )
+
+
+def _calling_line() -> SourceLine | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if file == _LAYERS_WITH_OPS or not file.startswith((_TORCH, _OURS)):
+            return SourceLine(file, frame.f_lineno)
+        frame = frame.f_back
+    return None

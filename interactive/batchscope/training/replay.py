@@ -1,0 +1,203 @@
+"""Does any part of any step again, and leaves all as it was. Inspectors and diagnosis stand on this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from ..imprints import snapshot, state_kept
+from ..reading.order import Order, Request, in_turn_at
+from ..reading.reader import Part, Reader
+from ..reading.seeds import derive
+from ..reading.sources import innermost
+from ..store.journal import Journal, StepDetails
+from ..tracing.guard import model_kept
+from ..tracing.passes import OnOutput, Pass, traced
+from ..values.boxes import Boxes
+from ..values.images import norms_in
+from ..values.painter import Depiction, Painter
+from .course import Course
+from .hardware import Hardware
+from .layers import Weights, weights_swapped
+from .losses import Losses, call_loss
+from .progress import pace
+from .task import Task, training_reader, validation_reader
+
+
+@dataclass
+class Replay:
+    """Args:
+    journal: Gives the run's, up to date. `None` for a task that has no run.
+    turn: Waits until the model is free, and holds it.
+    enter_training: Puts the model's layers in the modes in which they train.
+    weights: Gives those to use, where they are not the model's own.
+    collates: False for a data set on its own, whose samples need not stack.
+    """
+
+    task: Task
+    order: Order
+    hardware: Hardware
+    journal: Callable[[], Journal] | None = None
+    turn: Callable[[], AbstractContextManager[Any]] = nullcontext
+    enter_training: Callable[[], object] = lambda: None
+    weights: Callable[[], Weights | None] = lambda: None
+    collates: bool = True
+
+    # Steps
+
+    @property
+    def has_steps(self) -> bool:
+        return self.journal is not None
+
+    def steps(self, split: str = "train") -> int:
+        if self.journal and split == "train":
+            return Course(self.journal()).length
+        return -(-self.epoch_size(split) // self.order.batch_size)
+
+    def epoch_size(self, split: str = "train") -> int:
+        return self.order.epoch_size if split == "train" else len(self.task.val)
+
+    @property
+    def newest(self) -> int:
+        """The step at which the run is faulted, or else the last that it did."""
+        if self.journal is None:
+            return 0
+        journal = self.journal()
+        done = (journal.history.latest("loss") or (-1,))[0]
+        faulted = (journal.latest("state") or {}).get("state") == "faulted"
+        return min(max(done + faulted, 0), self.steps() - 1)
+
+    @property
+    def samples_per_pass(self) -> int:
+        return min(
+            self._setting("micro_batch", self.newest + 1) or self.order.batch_size, self.order.batch_size
+        )
+
+    def checked(self, step: int | None) -> int:
+        if step is None:
+            return self.newest
+        if not isinstance(step, Integral) or not 0 <= step < self.steps():
+            raise IndexError(f"There is no step {step!r}: they go from 0 to {self.steps() - 1:,}.")
+        return int(step)
+
+    def request(self, step: int, split: str = "train") -> Request:
+        if split != "train":
+            return in_turn_at(step, len(self.task.val), self.order.batch_size)
+        with self.reading() if self.order.sampler is not None else nullcontext():
+            return self.order.request(step, self._setting("micro_batch", step))
+
+    def recorded(self, step: int) -> StepDetails | None:
+        with self.turn():
+            return self.journal().details(step) if self.journal else None
+
+    def pace(self) -> tuple[float | None, float | None]:
+        """The model's seconds for one sample, and the share of time spent waiting, in the newest steps."""
+        found = (
+            pace(self.journal().history, self.newest + 1, 0, self.order.batch_size) if self.journal else {}
+        )
+        if not found:
+            return None, None
+        return (1 - found["waiting_share"]) / found["samples_per_second"], found["waiting_share"]
+
+    def _setting(self, name: str, step: int) -> Any:
+        return Course(self.journal()).at(name, step) if self.journal else None
+
+    # Reading
+
+    def reader(self, split: str = "train") -> Reader:
+        if split == "train":
+            return training_reader(self.task, self.order.seed, self.order)
+        if split != "val" or self.task.val is None:
+            raise ValueError(f'`split` must be "train", or "val" if the task has one, not {split!r}.')
+        return validation_reader(self.task, self.order.seed, self.task.val)
+
+    def plain_reader(self, split: str) -> Reader:
+        """Without augmentation, as far as the task tells what that is."""
+        reader = self.reader(split)
+        if split == "train" and self.task.val_transforms:
+            reader.transforms, reader.batch_transforms = validation_reader(self.task, 0, ()).transforms, ()
+        elif self.task.val is not None:
+            reader.batch_transforms = ()
+        return reader
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Holds the task, and puts back the generators and whatever state its reader keeps."""
+        with self.turn(), self.hardware.generators_kept(), state_kept([*self._stages, self.task.sampler]):
+            yield
+
+    def depict(
+        self, forms: Sequence[Any], boxes: Boxes | None = None, is_normalised: bool = True
+    ) -> Depiction:
+        painter = Painter(self.task.show, self._classes, self._norms if is_normalised else ())
+        with self.reading() if self.task.show else nullcontext():
+            return painter.depict(*forms, boxes=boxes)
+
+    @property
+    def _stages(self) -> list[Any]:
+        task = self.task
+        return [
+            task.train,
+            task.val,
+            task.transforms,
+            task.val_transforms,
+            task.collate,
+            task.batch_transforms,
+        ]
+
+    @cached_property
+    def _norms(self) -> list[Any]:
+        return norms_in(self._stages)
+
+    @cached_property
+    def _classes(self) -> list[str]:
+        names = self.task.describe().get("classes") or getattr(
+            innermost(self.task.train, 0)[0], "classes", ()
+        )
+        return list(map(str, names)) if isinstance(names, list | tuple) else []
+
+    # Computing
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Holds the model, as it trains, and puts back all that a pass changes."""
+        model = self.task.model
+        with self.turn(), self.hardware.generators_kept(), torch.inference_mode(False), torch.enable_grad():
+            self.hardware.place(model)  # a layer may be new
+            weights = self.weights()
+            with (
+                weights_swapped(model, weights) if weights else nullcontext(),
+                model_kept(model, self.task.loss),
+            ):
+                self.enter_training()
+                yield
+
+    def model_seed(self, step: int, part: int) -> int:
+        return derive(self.order.seed, "model", step, part)
+
+    def on_device(self, data: Any) -> Any:
+        return self.task.to_device(data, self.hardware.move)
+
+    def losses(self, part: Part, seed: int) -> Losses:
+        """To be called while `computing`."""
+        return self._losses(self.on_device(snapshot(part.data)), len(part.indices), seed)
+
+    def traced(self, part: Part, seed: int, values: bool = False, on_output: OnOutput | None = None) -> Pass:
+        with self.computing():
+            data = self.on_device(snapshot(part.data))
+            return traced(
+                self.task.model,
+                lambda: self._losses(data, len(part.indices), seed).total,
+                {"batch": data},
+                values,
+                on_output,
+            )
+
+    def _losses(self, data: Any, samples: int, seed: int) -> Losses:
+        self.hardware.seed(seed)
+        with self.hardware.autocast():
+            return call_loss(self.task.loss, self.task.model, data, samples)

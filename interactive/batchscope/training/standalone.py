@@ -1,0 +1,63 @@
+"""Replay without a run that trains: from a task, a data set or a run's folder."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from torch import nn
+
+from ..inspecting.debugger import ReaderDebugger
+from ..reading.order import Order
+from ..store.folder import RunFolder, RunFolderError
+from ..store.journal import Journal
+from .hardware import Hardware
+from .layers import Modes, Weights
+from .replay import Replay
+from .settings import model_contradictions
+from .task import Task, map_style
+
+
+def reader(task_or_dataset: Any, index: int = 0, *, split: str = "train", seed: int = 0) -> ReaderDebugger:
+    """The reader debugger, at that sample. Each sample is a step of its own, in the data set's order."""
+    replay = replay_of(task_or_dataset, batch_size=1, seed=seed)
+    if index not in range(size := len(replay.reader(split).dataset)):
+        raise IndexError(f"There is no sample {index!r}: they go from 0 to {size - 1:,}.")
+    return ReaderDebugger(replay, index, split=split)
+
+
+def replay_of(task_or_dataset: Any, batch_size: int, seed: int) -> Replay:
+    if is_task := isinstance(task_or_dataset, Task):
+        task = task_or_dataset
+    else:
+        task = Task(nn.Identity(), map_style(task_or_dataset, "task_or_dataset"), lambda _model, _batch: 0.0)
+    order = Order(len(task.train), batch_size, seed, range(len(task.train)))
+    return Replay(
+        task,
+        order,
+        Hardware.of(task.model),
+        enter_training=Modes(task.model).enter_training,
+        collates=is_task,
+    )
+
+
+def replay_from_folder(task: Task, folder: RunFolder, journal: Callable[[], Journal]) -> Replay:
+    """The model wears the newest checkpoint's weights while it is looked at, and then its own again."""
+    settings = folder.settings()["settings"]
+    if len(task.train) != (size := settings["training samples"]):
+        raise RunFolderError(f"The run has {size:,} training samples, but this task has {len(task.train):,}.")
+
+    @lru_cache(maxsize=1)
+    def weights_among(_checkpoints: tuple[int, ...]) -> Weights | None:
+        state = folder.checkpoints.newest()
+        if state and (differences := list(model_contradictions(state["model"], task.model))):
+            raise RunFolderError(f"This task's model is not the run's: {'; '.join(differences)}.")
+        return state and state["model"]
+
+    return Replay(
+        task,
+        Order(size, settings["batch_size"], settings["seed"], task.sampler),
+        Hardware.of(task.model),
+        journal,
+        enter_training=Modes(task.model).enter_training,
+        weights=lambda: weights_among(tuple(folder.checkpoints.steps())),
+    )

@@ -1,0 +1,124 @@
+"""Finds the boxes in a sample, and works out how they are written."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .fields import as_array, parts_of
+from .images import as_image
+
+_FORMATS = ("xyxy", "cxcywh", "xywh")
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    field: str
+    corners: np.ndarray  # (N, 4), in the image's pixels
+    written: np.ndarray  # (N, 4), as in the sample
+    labels: list[Any] | None
+    ignored: np.ndarray
+    size: tuple[int, int]  # the image's width and height
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+
+@dataclass(frozen=True)
+class _Notation:
+    first: int  # the column at which the four numbers start
+    format: str
+    relative: bool
+
+    def corners(self, rows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        numbers = rows[:, self.first : self.first + 4] * (np.array(size * 2) if self.relative else 1)
+        place, sides = numbers[:, :2], numbers[:, 2:]
+        if self.format == "cxcywh":
+            return np.hstack([place - sides / 2, place + sides / 2])
+        return np.hstack([place, place + sides]) if self.format == "xywh" else numbers
+
+
+@dataclass
+class _Candidate:
+    field: str
+    rows: np.ndarray
+    used: np.ndarray  # rows that are not padding
+    size: tuple[int, int]
+    format: str | None
+    others: dict[str, Any]
+
+
+def find_boxes(samples: Sequence[Any]) -> list[Boxes | None]:
+    """The samples are judged together, so that one bad box doesn't pass for another format.
+
+    A sample, or its boxes, may say the format as `box_format` or `format`.
+    """
+    candidates = [_candidate(sample) for sample in samples]
+    notations: dict[int, _Notation] = {}
+    for width in {found.rows.shape[1] for found in candidates if found}:
+        alike = [found for found in candidates if found and found.rows.shape[1] == width]
+        notations[width] = max(_notations(alike), key=lambda notation: _fitting(notation, alike))
+    return [found and _boxes(found, notations[found.rows.shape[1]]) for found in candidates]
+
+
+def _candidate(sample: Any) -> _Candidate | None:
+    parts = dict(parts_of(sample))
+    image = next((image for part in parts.values() if (image := as_image(part)) is not None), None)
+    if image is None:
+        return None
+    for name in sorted(parts, key=lambda name: "box" not in name.lower()):
+        if (rows := as_array(parts[name])) is None:
+            continue
+        if "box" in name.lower() and rows.ndim == 1 and rows.size in (0, 4):
+            rows = rows.reshape(-1, 4)
+        if rows.ndim == 2 and rows.shape[1] in (4, 5, 6):
+            said = getattr(sample, "box_format", None) or getattr(parts[name], "format", None)
+            format = str(getattr(said, "name", said)).lower()
+            used = ~((rows == 0) | (rows == -1)).all(axis=1)
+            size = image.shape[1], image.shape[0]
+            del parts[name]
+            return _Candidate(name, rows[used].astype(float), used, size, format, parts)
+    return None
+
+
+def _notations(alike: list[_Candidate]) -> Iterator[_Notation]:
+    """The likeliest first."""
+    rows = np.vstack([found.rows for found in alike])
+    extra = rows.shape[1] - 4
+    label_leads = extra and (rows[:, :extra] % 1 == 0).all() and (rows[:, -1] % 1 != 0).any()
+    for first in [extra] if label_leads else dict.fromkeys([0, extra]):
+        if alike[0].format in _FORMATS:
+            yield _Notation(first, str(alike[0].format), relative=False)
+            continue
+        relative = bool(len(rows) and np.median(np.abs(rows[:, first : first + 4]).max(axis=1)) <= 1)
+        formats = ("cxcywh", "xyxy", "xywh") if first else ("xyxy", *_FORMATS[1:][:: 1 if relative else -1])
+        yield from (_Notation(first, format, relative) for format in formats)
+
+
+def _fitting(notation: _Notation, alike: list[_Candidate]) -> int:
+    """How many boxes lie inside their image, the right way round, if read so."""
+    count = 0
+    for found in alike:
+        corners = notation.corners(found.rows, found.size)
+        starts, ends = corners[:, :2], corners[:, 2:]
+        count += int(((starts >= -2) & (ends >= starts) & (ends <= np.add(found.size, 2))).all(axis=1).sum())
+    return count
+
+
+def _boxes(found: _Candidate, notation: _Notation) -> Boxes:
+    labels, ignored = None, np.zeros(len(found.rows), bool)
+    if found.rows.shape[1] > 4:
+        labels = found.rows[:, notation.first - 1 if notation.first else 4].tolist()
+    for name, part in found.others.items():
+        column = as_array(part) if not isinstance(part, list | tuple) else np.array(part, object)
+        if column is None or column.shape != found.used.shape:
+            continue
+        if any(word in name.lower() for word in ("crowd", "difficult", "weight")):
+            ignored |= column[found.used].astype(bool) != ("weight" in name.lower())
+        elif any(word in name.lower() for word in ("label", "class", "categor")) or (
+            labels is None and column.dtype.kind in "iu"
+        ):
+            labels = column[found.used].tolist()
+    written = found.rows[:, notation.first : notation.first + 4]
+    return Boxes(found.field, notation.corners(found.rows, found.size), written, labels, ignored, found.size)

@@ -1,0 +1,83 @@
+"""Draws boxes and lines."""
+
+import colorsys
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+SIDE = 320
+GREY = (150, 150, 150)
+Colour = tuple[int, ...]
+
+_MOST_CAPTIONS = 40
+_MOST_LINES = 8
+
+
+def fitted(picture: Image.Image, side: int = SIDE) -> Image.Image:
+    """Scaled before anything is drawn on it, so that captions can be read at any image size."""
+    scale = side / max(picture.size)
+    size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
+    return picture.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BILINEAR)
+
+
+def with_boxes(
+    picture: Image.Image,
+    corners: np.ndarray,
+    captions: Sequence[str],
+    colours: Sequence[Colour],
+    side: int = SIDE,
+) -> Image.Image:
+    """The first box lies on top. One with no area, or outside, still shows, at the nearest edge."""
+    scale, picture = side / max(picture.size), fitted(picture, side)
+    pen = ImageDraw.Draw(picture)
+    limits = [picture.width - 1, picture.height - 1] * 2
+    for place in reversed(range(len(corners))):
+        x1, y1, x2, y2 = np.nan_to_num(corners[place] * scale).clip(0, limits).tolist()
+        left, top = min(x1, x2), min(y1, y2)
+        pen.rectangle((left, top, max(x1, x2), max(y1, y2)), outline=colours[place], width=2)
+        if captions[place] and len(corners) <= _MOST_CAPTIONS:
+            tag = _tag(captions[place], colours[place])
+            picture.paste(
+                tag, (max(min(round(left), picture.width - tag.width), 0), max(round(top) - tag.height, 0))
+            )
+    return picture
+
+
+def lines(sequences: np.ndarray) -> Image.Image:
+    """(count, length), on a clear ground that suits any theme. Values that are not finite show as magenta."""
+    picture = Image.new("RGBA", (SIDE, SIDE // 2), (*GREY, 30))
+    pen, sequences = ImageDraw.Draw(picture), sequences[:_MOST_LINES].astype(float)
+    finite = sequences[np.isfinite(sequences)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    across = np.linspace(2, picture.width - 3, sequences.shape[1])
+    for number, values in enumerate(sequences):
+        sound = np.isfinite(values)
+        heights = np.interp(values[sound], [low, high], [picture.height - 16, 16])
+        pen.line(np.column_stack([across[sound], heights]).ravel().tolist(), colour_of(number + 2, 0.85), 2)
+        for x in np.unique(across[~sound].round()):
+            pen.line((x, 0, x, picture.height), "magenta")
+    pen.text((3, 0), f"{high:.4g}", GREY, _font())
+    pen.text((3, picture.height - 16), f"{low:.4g}", GREY, _font())
+    return picture
+
+
+def colour_of(label: int, brightness: float = 1.0) -> Colour:
+    """Hues a golden angle apart stay distinct for any number of classes."""
+    levels = colorsys.hsv_to_rgb((0.3 + label * 0.618) % 1, 0.6, brightness)
+    return tuple(round(255 * level) for level in levels)
+
+
+@lru_cache(maxsize=512)
+def _tag(caption: str, colour: Colour) -> Image.Image:
+    text = f" {' '.join(caption.split())[:40]} "
+    tag = Image.new("RGB", (round(_font().getlength(text)), 16), colour)
+    ImageDraw.Draw(tag).text((0, 0), text, "black", _font())
+    return tag
+
+
+@cache
+def _font() -> Any:
+    return ImageFont.load_default(size=14)

@@ -1,0 +1,82 @@
+"""Tells which arrays are images, and turns them into pictures."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..reachable import reachable
+from .fields import as_array
+
+Norm = tuple[np.ndarray, np.ndarray]  # the mean and the deviation of each channel
+
+_LEAST_SIDE = 8
+_LEAST_MATRIX_SIDE = 16  # a narrower matrix is a few sequences side by side
+_SLACK = 0.03
+_USUAL: list[Norm] = [
+    (np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])),  # ImageNet's
+    (np.array([0.5]), np.array([0.5])),
+]
+
+
+def as_image(value: Any) -> np.ndarray | None:
+    """H×W×C, if `value` looks like an image. Of a video, the first frame."""
+    if isinstance(value, Image.Image):
+        plain = value.mode in ("RGB", "L", "F") or value.mode.startswith("I")
+        return np.atleast_3d(np.asarray(value if plain else value.convert("RGB")))
+    if not hasattr(value, "ndim") or (array := as_array(value)) is None or not array.size:
+        return None
+    if array.ndim == 4:
+        array = array[:, 0] if array.shape[0] in (1, 3) else array[0]
+    if array.ndim == 2:
+        least = _LEAST_SIDE if array.dtype == np.uint8 else _LEAST_MATRIX_SIDE
+        return array[..., None] if min(array.shape) >= least else None
+    if array.ndim != 3:
+        return None
+    array = array if array.shape[2] < array.shape[0] else array.transpose(1, 2, 0)
+    return array if min(array.shape[:2]) >= _LEAST_SIDE else None
+
+
+def norms_in(roots: Iterable[object]) -> list[Norm]:
+    """Those of every transform with a `mean` and a `std`, as torchvision's and Albumentations' have."""
+    return [norm for value in reachable(roots) if (norm := norm_of(value))]
+
+
+def norm_of(transform: Any) -> Norm | None:
+    with suppress(KeyError, TypeError, ValueError):
+        mean, std = (np.array(vars(transform)[name], float).reshape(-1) for name in ("mean", "std"))
+        return (mean, std) if np.isfinite([*mean, *std]).all() else None
+    return None
+
+
+def as_picture(image: np.ndarray, norms: Sequence[Norm] = ()) -> Image.Image:
+    """`norms` are those that may have been applied. Values that are not finite show as magenta."""
+    image = image[..., :3] if image.shape[2] >= 3 else image[..., :1]
+    if image.dtype == np.uint8 and image.max() > 32:  # a mask of a few classes would be black
+        pixels = np.broadcast_to(image, (*image.shape[:2], 3))
+        return Image.fromarray(np.ascontiguousarray(pixels))
+    finite = np.isfinite(image).all(axis=2)
+    levels = np.zeros((*image.shape[:2], 3), np.float32)
+    levels[...] = (1, 0, 1)
+    if finite.any():
+        levels[finite] = _from_0_to_1(
+            image[finite].astype(np.float32), norms if image.dtype.kind == "f" else ()
+        )
+    return Image.fromarray((levels.clip(0, 1) * 255).round().astype(np.uint8))
+
+
+def _from_0_to_1(pixels: np.ndarray, norms: Sequence[Norm]) -> np.ndarray:
+    """(N, C). The first reading that gives values in range wins; failing all, they are stretched."""
+    lows, highs = (np.array([pick(channel) for channel in pixels.T]) for pick in (np.min, np.max))
+    as_is: Norm = (np.zeros(1), np.ones(1))
+    for mean, std in [*norms, as_is, *_USUAL]:
+        if len(mean) in (1, pixels.shape[1]) and len(std) in (1, pixels.shape[1]):
+            low, high = (lows * std + mean).min(), (highs * std + mean).max()
+            full = 255 if high > 32 else 1
+            if low >= -_SLACK * full and high <= (1 + _SLACK) * full:
+                return (pixels * std.astype(np.float32) + mean.astype(np.float32)) / full
+    if norms and len(norms[0][0]) == pixels.shape[1]:  # noise added later, say
+        pixels = pixels * norms[0][1] + norms[0][0]
+    return (pixels - pixels.min()) / (np.ptp(pixels) or 1)

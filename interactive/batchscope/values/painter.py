@@ -1,0 +1,125 @@
+"""Shows a sample in whatever way suits it."""
+
+import io
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from PIL import Image
+
+from ..imprints import snapshot
+from . import drawing
+from .boxes import Boxes, find_boxes
+from .fields import as_array, fields_of, parts_of
+from .images import Norm, as_image, as_picture
+
+_MOST_PICTURES = 4
+_SHORTEST_LINE = 5
+
+
+@dataclass(frozen=True)
+class Depiction:
+    pictures: tuple[Image.Image, ...] = ()
+    text: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Painter:
+    """Args:
+    show: The task's own way to draw a sample.
+    classes: The names of the labels.
+    norms: The normalisations to undo.
+    """
+
+    show: Callable[[Any], Any] | None = None
+    classes: Sequence[str] = ()
+    norms: Sequence[Norm] = ()
+
+    def depict(self, *forms: Any, boxes: Boxes | None = None) -> Depiction:
+        """`forms` are one sample at several stages, latest first. `show` gets the first that it can draw."""
+        complaint: tuple[str, ...] = ()
+        for form in forms if self.show else ():
+            try:
+                return _shown(self.show, snapshot(form))  # type: ignore[arg-type]
+            except Exception as error:
+                complaint = (f"`show` can't draw this: {type(error).__name__}: {error}",)
+        guess = self._guess(forms[0], boxes or find_boxes(forms[:1])[0])
+        return Depiction(guess.pictures, guess.text + complaint)
+
+    def _guess(self, sample: Any, boxes: Boxes | None) -> Depiction:
+        pictures: list[Image.Image] = []
+        text = []
+        for (name, part), field in zip(parts_of(sample), fields_of(sample), strict=True):
+            if boxes is not None and (
+                name == boxes.field or (pictures and field.shape and len(field.shape) == 1)
+            ):
+                continue  # drawn, or a column that goes with the boxes
+            if len(pictures) < _MOST_PICTURES and (
+                picture := self._picture(part, None if pictures else boxes)
+            ):
+                pictures.append(picture)
+            elif field.shape == () and field.text.isdecimal() and self.classes:
+                text.append(f"{field} ({self._name(int(field.text))})")
+            else:
+                text.append(str(field))
+        return Depiction(tuple(pictures), tuple(text))
+
+    def _picture(self, part: Any, boxes: Boxes | None) -> Image.Image | None:
+        if (image := as_image(part)) is not None:
+            picture = as_picture(image, self.norms)
+            return drawing.fitted(picture) if boxes is None else self._with_boxes(picture, boxes)
+        array = as_array(part)
+        if array is None or array.dtype.kind != "f" or array.ndim not in (1, 2):
+            return None
+        sequences = array.reshape(1, -1) if array.ndim == 1 else min(array, array.T, key=len)
+        return drawing.lines(sequences) if array.size and sequences.shape[1] >= _SHORTEST_LINE else None
+
+    def _with_boxes(self, picture: Image.Image, boxes: Boxes) -> Image.Image:
+        labels = boxes.labels or [None] * len(boxes)
+        colours = [
+            drawing.GREY if ignored else drawing.colour_of(_number(label))
+            for label, ignored in zip(labels, boxes.ignored, strict=True)
+        ]
+        return drawing.with_boxes(picture, boxes.corners, [self._name(label) for label in labels], colours)
+
+    def _name(self, label: Any) -> str:
+        if not isinstance(label, Real):
+            return "" if label is None else str(label)
+        return str(self.classes[_number(label)]) if label in range(len(self.classes)) else f"{label:g}"
+
+
+def _number(label: Any) -> int:
+    is_whole = isinstance(label, Real) and label % 1 == 0
+    return int(label) if is_whole else zlib.crc32(str(label).encode())
+
+
+def _shown(show: Callable[[Any], Any], sample: Any) -> Depiction:
+    """`show` may return a picture, an array, a figure or text, or merely draw with pyplot."""
+    earlier = _open_figures()
+    try:
+        result = show(sample)
+        opened = [figure for figure in _open_figures() if figure not in earlier]
+        figure = getattr(result, "figure", result)
+        if figures := [figure] if hasattr(figure, "savefig") else opened:
+            return Depiction(tuple(map(_rendered, figures)))
+    finally:
+        for figure in _open_figures():
+            if figure not in earlier:
+                sys.modules["matplotlib.pyplot"].close(figure)
+    if isinstance(result, Image.Image):
+        return Depiction((result,))
+    return Depiction(text=(result,)) if isinstance(result, str) else Painter().depict(result)
+
+
+def _open_figures() -> list[Any]:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return [manager.canvas.figure for manager in pyplot._pylab_helpers.Gcf.figs.values()] if pyplot else []
+
+
+def _rendered(figure: Any) -> Image.Image:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", bbox_inches="tight")
+    return Image.open(png).convert("RGB")

@@ -1,0 +1,101 @@
+"""Undoes collate: each sample's own share of a batch."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from ..imprints import attributes
+from ..nested import children, leaves, remade
+from .fields import as_array, parts_of
+
+
+def rows_of(batch: Any, samples: Sequence[Any]) -> list[Any] | None:
+    """In the batch's order and form, with `None` for what belongs to no one sample.
+
+    `samples` are those that were collated. `None` if nothing in the batch can be told apart.
+    """
+    count = len(samples)
+    if isinstance(batch, PackedSequence):
+        padded, lengths = pad_packed_sequence(batch, batch_first=True)
+        return [row[:length] for row, length in zip(padded, lengths, strict=True)]
+    if isinstance(batch, Tensor | np.ndarray):
+        return _rows_of_array(batch, count)
+    if isinstance(batch, list | tuple) and len(batch) == count and _is_one_each(batch, samples):
+        return list(batch)
+    inside = children(batch)
+    if inside is None and attributes(batch):
+        return rows_of(attributes(batch), samples)
+    columns = [rows_of(part, samples) for _, part in inside or ()]
+    if not any(columns):
+        return None
+    if any(len(column) != count for column in columns if column):
+        return None
+    return [remade(batch, [column[row] if column else None for column in columns]) for row in range(count)]
+
+
+def row_order(rows: Sequence[Any], samples: Sequence[Any]) -> list[int]:
+    """For each row, the sample that it holds. A collate may sort them, by length for instance."""
+    keys = [max(_arrays(sample), key=np.size, default=None) for sample in samples]
+    waiting = sorted(range(len(samples)), key=lambda place: -np.size(keys[place]))  # type: ignore[arg-type]
+    order = []
+    for row in rows:
+        arrays = _arrays(row)
+        found = next((place for place in waiting if any(_starts(part, keys[place]) for part in arrays)), None)
+        if found is None:
+            return list(range(len(samples)))
+        order.append(found)
+        waiting.remove(found)
+    return order
+
+
+def _rows_of_array(array: Any, count: int) -> list[Any] | None:
+    if not array.ndim or (numbers := as_array(array)) is None:
+        return None
+    if numbers.ndim == 2 and numbers.shape[1] in (5, 6) and _is_numbered(numbers, count):
+        return [array[np.flatnonzero(numbers[:, 0] == row), 1:] for row in range(count)]
+    if len(array) == count:
+        return list(array)
+    if array.ndim > 1 and array.shape[1] == count:  # time first
+        return [array[:, row] for row in range(count)]
+    return None
+
+
+def _is_numbered(table: np.ndarray, count: int) -> bool:
+    """All the batch's boxes in one table, each after the number of its image."""
+    numbers = table[:, 0]
+    in_order = np.isin(numbers, range(count)).all() and (np.diff(numbers) >= 0).all()
+    return bool(in_order and table.dtype.kind == "f" and (len(table) != count or table.shape[1] == 6))
+
+
+def _is_one_each(items: Sequence[Any], samples: Sequence[Any]) -> bool:
+    """Two things in a batch of two may be one for each sample, or inputs and targets."""
+    if all(_makeup(item) <= _makeup(sample) for item, sample in zip(items, samples, strict=True)):
+        return True
+    alike = len({type(item) for item in items}) == 1
+    return alike and not any(_is_stacked(item, len(samples)) for item in items)
+
+
+def _makeup(value: Any) -> Counter[object]:
+    return Counter((type(leaf), str(getattr(leaf, "shape", ""))) for _, leaf in leaves(value))
+
+
+def _is_stacked(value: Any, count: int) -> bool:
+    if isinstance(value, Mapping):
+        return all(_is_stacked(part, count) for part in value.values())
+    if isinstance(value, list | tuple):
+        return isinstance(value, PackedSequence) or len(value) == count
+    return tuple(getattr(value, "shape", ()))[:1] == (count,)
+
+
+def _arrays(value: Any) -> list[np.ndarray]:
+    return [array for _, part in parts_of(value) if (array := as_array(part)) is not None]
+
+
+def _starts(array: np.ndarray, start: np.ndarray | None) -> bool:
+    if start is None or array.ndim != start.ndim:
+        return False
+    return np.array_equal(array[tuple(map(slice, start.shape))], start, equal_nan=True)
