@@ -1,6 +1,8 @@
 """The views of batchscope. They are reached through `batchscope`: nothing here is public."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from batchscope.notices import kernel
 
@@ -9,6 +11,14 @@ if TYPE_CHECKING:
 
     from batchscope.display import View
     from batchscope.training.base import BaseRun
+
+# What a debugger steps straight through.
+PLUMBING = [
+    "batchscope.reading.*",
+    "batchscope.inspecting.*",
+    "batchscope.tracing.*",
+    "torch.nn.modules.module",
+]
 
 
 def view_of(run: "BaseRun") -> "View":
@@ -25,3 +35,30 @@ def plot(run: "BaseRun") -> "Figure":
     from .figure import draw
 
     return draw(run)
+
+
+def show_inspector(inspector: object) -> None:
+    if kernel() is None:
+        print(inspector)
+    else:
+        from .panel import show
+
+        show(inspector)
+
+
+@contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[int], object]]:
+    from .terminal import passing_bar
+
+    with passing_bar(doing, total) as bar:
+        yield bar.update
+
+
+def debugger() -> Any:
+    import pdb
+
+    if kernel() is None:
+        return pdb.Pdb(skip=PLUMBING)
+    from IPython.core.debugger import Pdb
+
+    return Pdb(skip=PLUMBING)

@@ -20,32 +20,41 @@ class Clicks:
     def can_deliver(self) -> bool:
         return self._stream is not None
 
-    def deliver(self) -> None:
-        """Every other message joins the kernel's own queue, so that Run All stays in order."""
-        if (
-            self._stream is None
-            or self._delivering
-            or threading.current_thread() is not threading.main_thread()
-        ):
-            return
-        self._delivering = True
-        try:
-            while self._stream.socket.poll(0):
-                self._take(self._stream.socket.recv_multipart(copy=False))
-        finally:
-            self._delivering = False
+    @property
+    def can_deliver_here(self) -> bool:
+        return self.can_deliver and threading.current_thread() is threading.main_thread()
 
-    def _take(self, frames: list[Any]) -> None:
-        kernel, session = self._kernel, self._kernel.session
+    def deliver(self, only_to: str | None = None) -> list[str | None]:
+        """Every other message joins the kernel's own queue, so that Run All stays in order.
+
+        Returns the kinds of the messages that came. `only_to` is a widget's id.
+        """
+        kinds: list[str | None] = []
+        if self.can_deliver_here and not self._delivering:
+            self._delivering = True
+            try:
+                while self._stream.socket.poll(0):
+                    kinds.append(self._take(self._stream.socket.recv_multipart(copy=False), only_to))
+            finally:
+                self._delivering = False
+        return kinds
+
+    def _take(self, frames: list[Any], only_to: str | None) -> str | None:
+        session = self._kernel.session
         try:
             identities, parts = session.feed_identities(frames, copy=False)
-            # Only the header: a message's signature is accepted once, and the kernel may yet need it.
+            # Not `deserialize`: a message's signature is accepted once, and the kernel may yet need it.
             kind = session.unpack(parts[1].bytes)["msg_type"]
         except (ValueError, LookupError):  # the kernel also sends signals of its own this way
             kind = None
-        if kind not in _WIDGET_MESSAGES:
+        if kind in _WIDGET_MESSAGES and (not only_to or session.unpack(parts[4].bytes)["comm_id"] == only_to):
+            self._handle(kind, identities, parts)
+        else:
             self._stream._run_callback(self._stream._recv_callback, frames)
-            return
+        return kind
+
+    def _handle(self, kind: str, identities: Any, parts: list[Any]) -> None:
+        kernel, session = self._kernel, self._kernel.session
         try:
             message = session.deserialize(parts, content=True, copy=False)
             kernel.shell_handlers[kind](self._stream, identities, message)

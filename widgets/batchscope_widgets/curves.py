@@ -15,7 +15,8 @@ _STEPS_AT_A_TIME = 50_000
 def drawn(history: History) -> dict[str, str]:
     """Each series' chart, the total loss first."""
     names = sorted(history, key=lambda name: name != "loss")
-    return {name: CHARTS[kind] for name in names if (kind := history.kind(name)) in CHARTS}
+    charts = {name: CHARTS[kind] for name in names if (kind := history.kind(name)) in CHARTS}
+    return {**charts, "input_size": "size"} if "input_size" in history else charts
 
 
 def thinned(series: Series, most: int) -> Series:

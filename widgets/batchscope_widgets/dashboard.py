@@ -2,42 +2,35 @@
 
 import threading
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 from weakref import WeakMethod
 
-import anywidget
 import traitlets
 
 from batchscope.training.base import BaseRun
 
 from .curves import Courier, drawn, thinned
 from .status import exhibits_of, status_of
+from .widget import Message, Widget, scripts
 
 _OUTLINE_POINTS = 600
 
 
-def _static(*names: str) -> str:
-    """Joined, because a widget is one module, and imports between files would need a server."""
-    return "\n".join((files(__package__) / "static" / name).read_text("utf-8") for name in names)
-
-
-class Dashboard(anywidget.AnyWidget):
-    _esm = _static("dom.js", "series.js", "axes.js", "chart.js", "charts.js", "dashboard.js")
-    _css = _static("dashboard.css")
+class Dashboard(Widget):
+    _esm = scripts("series.js", "axes.js", "chart.js", "charts.js", "dashboard.js")
 
     status = traitlets.Dict().tag(sync=True)
     exhibits = traitlets.List[Any]().tag(sync=True)
     # A few points of each curve, to draw until the kernel is free to send them all.
     outline = traitlets.List[Any]().tag(sync=True)
 
-    def __init__(self, run: BaseRun, on_message: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, run: BaseRun, on_message: Callable[[Message], None]) -> None:
         super().__init__()
         self._courier = Courier(run.history, run.step)
         self._exhibited: object = None
         self._sending = threading.RLock()
         listener = WeakMethod(on_message)  # widgets live for ever, and must not keep a model in memory
-        self.on_msg(lambda _widget, message, _buffers: (method := listener()) and method(message))
+        self.listen(lambda message: (method := listener()) and method(message))
 
     def update(self, run: BaseRun, *, from_the_start: bool = False, **status: Any) -> None:
         with self._sending:

@@ -5,15 +5,20 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from IPython.display import DisplayHandle, display
+from IPython.display import DisplayHandle
 
 from batchscope.training.base import BaseRun
 
 from .clicks import Clicks
 from .controls import Controls
 from .dashboard import Dashboard
+from .widget import Message
+
+if TYPE_CHECKING:
+    from .inspectors import Inspectors
 
 _REFRESH_EVERY = 0.25  # seconds
 
@@ -31,11 +36,7 @@ class NotebookView:
     def show(self) -> None:
         self._dashboard.sketch(self._run)
         self._update()
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._dashboard.model_id}
-        display(
-            {"application/vnd.jupyter.widget-view+json": view, "text/plain": "batchscope dashboard"}, raw=True
-        )
-        # An output of its own: a widget's can't be shown without its kernel, whatever else it holds.
+        self._dashboard.show("batchscope dashboard")
         self._still.display(self._picture() if self._run.step else {"text/plain": repr(self._run)}, raw=True)
 
     @contextmanager
@@ -95,6 +96,7 @@ class NotebookView:
             from_the_start=from_the_start,
             controls=self._controls is not None and not deaf,
             follows=self._controls is None,
+            inspects=getattr(self._run, "task", None) is not None and not deaf,
             hint=self._complaint or self._hint(deaf),
         )
 
@@ -105,8 +107,17 @@ class NotebookView:
             return "The cell is still waiting. To run other cells, interrupt the kernel: nothing is lost."
         return ""
 
-    def _on_message(self, message: dict[str, Any]) -> None:
-        if self._controls and "press" in message:
+    @cached_property
+    def _inspectors(self) -> "Inspectors":
+        from .inspectors import Inspectors
+
+        return Inspectors(self._dashboard, self._run._replay)
+
+    def _on_message(self, message: Message) -> None:
+        if "question" in message or "typed" in message:
+            self._inspectors.serve(message)
+            return
+        if self._controls and "press" in message and not self._inspectors.console.is_open:
             self._complaint = ""
             try:
                 self._controls.press(message["press"], message.get("value", ""))

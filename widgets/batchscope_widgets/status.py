@@ -28,6 +28,7 @@ def status_of(run: BaseRun) -> dict[str, Any]:
         "facts": facts,
         "hardware": progress.hardware,
         "lr": progress.lr,
+        "faultSteps": sorted({fault.step for fault in run.faults if fault.step is not None})[-200:],
         "fault": str(fault) if (fault := run.fault) else "",
     }
 

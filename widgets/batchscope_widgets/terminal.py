@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from batchscope.notices import kernel
 from batchscope.training.base import BaseRun
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
@@ -91,6 +92,16 @@ class TerminalView:
 
     def _newest_evaluation(self) -> int:
         return (self._run.history.latest("eval_seconds") or (-1,))[0]
+
+
+def passing_bar(doing: str, total: int) -> Any:
+    """It appears only if the work takes a while, and leaves nothing behind."""
+    bar: Any = _Bar
+    if kernel() is not None:
+        from tqdm.notebook import tqdm as widget
+
+        bar = type("Bar", (widget,), {"monitor_interval": 0})
+    return bar(desc=doing, total=total, unit=" samples", delay=1, leave=False)
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]

@@ -133,8 +133,12 @@ class ReaderDebugger(Inspector):
         return profile_of(self._replay, self._journey.reader, requests)
 
     @property
+    def is_in_a_run(self) -> bool:
+        return self._replay.has_steps
+
+    @property
     def title(self) -> str:
-        step = f"Step {self.step:,}, sample {self.row} of its batch: " if self._replay.has_steps else ""
+        step = f"Step {self.step:,}, sample {self.row} of its batch: " if self.is_in_a_run else ""
         return f"{step}{self.sample}" + (f", drawn again under seed {self.draws}" if self.draws else "")
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -52,6 +52,11 @@ class Replay:
     @property
     def has_steps(self) -> bool:
         return self.journal is not None
+
+    def one_by_one(self) -> "Replay":
+        """Outside the run: step n is sample n alone."""
+        size = len(self.task.train)
+        return replace(self, order=Order(size, 1, self.order.seed, range(size)), journal=None)
 
     def steps(self, split: str = "train") -> int:
         if self.journal and split == "train":

@@ -1,6 +1,7 @@
 // One chart on a canvas, with its legend and its hover read-out.
 
 const COLOURS = ["#2f7ed8", "#f28e2b", "#2ca86b", "#e15759", "#a673d1", "#17b0c2", "#d66aa5", "#9c8a3c"];
+const FAULT_COLOUR = "#e5383b";
 const MARGIN = { left: 50, right: 12, top: 6, bottom: 20 };
 const MOST_DOTS = 60;
 
@@ -15,9 +16,9 @@ class Chart {
   #dragStart = null;
 
   /** `view` is shared by all charts: the range of steps, the smoothing and the scale. */
-  constructor(name, title, curves, view, { isNoisy = false, hasLegend = true } = {}) {
-    Object.assign(this, { name, title, curves, view, isNoisy });
-    this.#legend.hidden = !hasLegend;
+  constructor(name, title, curves, view, { isNoisy = false, hasLegend = true, isStrip = false } = {}) {
+    Object.assign(this, { name, title, curves, view, isNoisy, isStrip });
+    this.#legend.hidden = !hasLegend || isStrip;
     this.element = el(
       "div",
       { className: `bs-chart bs-chart-${name}` },
@@ -46,9 +47,10 @@ class Chart {
     const inView = lines.flatMap(({ raw }) => raw.filter(({ x }) => x >= this.x.start - 1 && x <= this.x.end + 1));
     const low = inView.reduce((least, column) => Math.min(least, column.low), Infinity);
     const high = inView.reduce((most, column) => Math.max(most, column.high), -Infinity);
-    const y = Axis.around(low, high, [height - MARGIN.bottom, MARGIN.top], isLog);
+    const y = Axis.around(low, high, [height - (this.isStrip ? MARGIN.top : MARGIN.bottom), MARGIN.top], isLog);
 
-    this.#drawGrid(pen, y);
+    this.#drawGrid(pen, y, this.isStrip ? [...new Set([low, high])] : y.ticks(28));
+    this.#drawMarks(pen, y);
     pen.beginPath();
     pen.rect(this.x.start - 3, 0, this.x.end - this.x.start + 6, y.start + 3);
     pen.clip();
@@ -107,18 +109,31 @@ class Chart {
     }
   }
 
-  #drawGrid(pen, y) {
+  /** The step that the inspectors show, and those at which training had a fault. */
+  #drawMarks(pen, y) {
+    const faults = this.name === "loss" ? this.view.faults : [];
+    const marks = [...faults.map((step) => [step, FAULT_COLOUR]), [this.view.selected, pen.fillStyle]];
+    for (const [step, colour] of marks) {
+      if (step === null || step < this.x.low || step > this.x.high + 1) continue;
+      const x = Math.round(this.x.pixel(Math.min(step, this.x.high)));
+      pen.fillStyle = colour;
+      pen.fillRect(x, y.end, 1, y.start - y.end);
+      if (colour === FAULT_COLOUR) pen.fillText("▼", x + 0.5, y.end);
+    }
+  }
+
+  #drawGrid(pen, y, levels) {
     const style = getComputedStyle(this.#canvas);
     Object.assign(pen, { font: `11px ${style.fontFamily}`, fillStyle: style.color, textBaseline: "middle" });
     pen.textAlign = "right";
-    for (const tick of y.ticks(28)) {
+    for (const tick of levels) {
       pen.globalAlpha = 0.2;
       pen.fillRect(this.x.start, Math.round(y.pixel(tick)), this.x.end - this.x.start, 1);
       pen.globalAlpha = 1;
       pen.fillText(formatNumber(tick), this.x.start - 6, y.pixel(tick));
     }
     pen.textAlign = "center";
-    for (const tick of this.x.ticks(70, 1)) {
+    for (const tick of this.isStrip ? [] : this.x.ticks(70, 1)) {
       const label = formatStep(tick);
       const furthest = this.x.end + MARGIN.right - pen.measureText(label).width / 2;
       pen.fillText(label, Math.min(this.x.pixel(tick), furthest), y.start + 12);
@@ -128,6 +143,7 @@ class Chart {
   #describe() {
     const lines = this.#lines();
     const counts = lines.map(({ series }) => `${series.name}, ${series.steps.length} points`);
+    if (this.name === "loss") counts.push(...this.view.faults.map((step) => `a fault at step ${step}`));
     this.#canvas.ariaLabel = `${this.title}: ${counts.join("; ")}`;
     const names = JSON.stringify(lines.map(({ series }) => series.name));
     if (names !== this.#legendOf) this.#legend.replaceChildren(...lines.map((line) => this.#legendEntry(line)));
@@ -170,10 +186,10 @@ class Chart {
     this.#readout.style.left = `${fitsRight ? left + 12 : left - 12 - this.#readout.offsetWidth}px`;
   }
 
-  /** Where many steps share a pixel, the highest nearby: a spike is what one points at. */
+  /** Where steps lie close together, the highest nearby: a spike is what one points at. */
   #stepUnderPointer(series) {
     let best = series.nearest(this.x.value(this.#pointer));
-    if (this.x.pixelsPerUnit >= 1) return series.steps[best];
+    if (this.x.pixelsPerUnit >= 4) return series.steps[best];
     const [first, end] = [-3, 3].map((side) => series.find(this.x.value(this.#pointer + side)));
     for (let i = first; i < end; i++) if (series.values[i] > series.values[best]) best = i;
     return series.steps[best];
@@ -193,11 +209,14 @@ class Chart {
       point(event);
       this.#dragStart = this.#pointer;
     };
-    canvas.onpointerup = canvas.onpointercancel = () => {
+    canvas.onpointerup = canvas.onpointercancel = ({ type }) => {
       const [start, end] = [this.#dragStart, this.#pointer];
       this.#dragStart = null;
-      if (start === null || end === null || Math.abs(end - start) < 5) return this.#drawHover();
-      this.view.zoomTo([Math.min(start, end), Math.max(start, end)].map((pixel) => this.x.value(pixel)));
+      this.#drawHover();
+      const [line] = this.#shown();
+      if (start === null || end === null || type === "pointercancel" || !line) return;
+      if (Math.abs(end - start) < 5) this.view.onPick(this.#stepUnderPointer(line.series));
+      else this.view.zoomTo([Math.min(start, end), Math.max(start, end)].map((pixel) => this.x.value(pixel)));
     };
     canvas.ondblclick = () => this.view.zoomTo(null);
   }

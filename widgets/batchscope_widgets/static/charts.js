@@ -3,21 +3,25 @@
 class Charts {
   isLog = false;
   smoothing = 0.9;
+  selected = null;
   #zoom = null;
   #frame = 0;
   #status = { step: 0, stepsPerEpoch: 1 };
   #whole = el("button", { hidden: true, onclick: () => this.zoomTo(null) }, "Show all");
   #zoomHint = el("span", {}, "Drag to zoom");
 
-  constructor(curves, signal) {
+  constructor(curves, signal, onPick) {
+    this.onPick = onPick;
     this.charts = [
       new Chart("loss", "Loss", curves, this, { isNoisy: true }),
+      new Chart("size", "Input size", curves, this, { isStrip: true }),
       new Chart("scores", "Evaluation", curves, this),
       new Chart("logged", "Logged", curves, this, { isNoisy: true }),
       new Chart("rate", "Learning rate", curves, this, { hasLegend: false }),
     ];
-    const [loss, ...others] = this.charts.map((chart) => chart.element);
-    this.element = el("div", {}, loss, this.#options(), el("div", { className: "bs-small-charts" }, ...others));
+    const [loss, size, ...others] = this.charts.map((chart) => chart.element);
+    this.element = el("div", {}, loss, size, this.#options());
+    this.smallOnes = el("div", { className: "bs-small-charts" }, ...others);
 
     const redraw = () => this.redraw();
     curves.addEventListener("change", redraw, { signal });
@@ -30,6 +34,15 @@ class Charts {
   follow(status) {
     this.#status = status;
     this.redraw();
+  }
+
+  mark(step) {
+    this.selected = step;
+    this.redraw();
+  }
+
+  get faults() {
+    return this.#status.faultSteps ?? [];
   }
 
   range() {

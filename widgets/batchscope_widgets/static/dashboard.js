@@ -1,9 +1,9 @@
-// The dashboard. dashboard.py joins the scripts of this folder into one module, this one last.
+// The dashboard. widget.py joins the scripts that it needs into one module, this one last.
 
 const POLL_EVERY = 1000; // ms, for a run that another process trains
 
 function header(model) {
-  const press = (button, value) => model.send({ press: button, value });
+  const press = (name, value) => model.send({ press: name, value });
   const state = el("span", { className: "bs-state" });
   const place = el("span", { className: "bs-place" });
   const toggle = el("button", { onclick: () => press(toggle.textContent === "Pause" ? "pause" : "resume") });
@@ -62,28 +62,29 @@ function poll(model, signal) {
   signal.addEventListener("abort", () => clearInterval(timer));
 }
 
-function listen(model, event, listener, signal) {
-  model.on(event, listener);
-  signal.addEventListener("abort", () => model.off(event, listener));
-}
-
 export default () => {
   const curves = new Curves(); // one copy, however many cells show this run
 
   function initialize({ model }) {
     curves.takeOutline(model.get("outline"));
     model.on("change:outline", () => curves.takeOutline(model.get("outline")));
-    model.on("msg:custom", (parcel, buffers) => curves.takeParcel(parcel, buffers));
+    model.on("msg:custom", (parcel, buffers) => parcel.series && curves.takeParcel(parcel, buffers));
     model.send({ ask: "everything" });
   }
 
   function render({ model, el: host }) {
     const life = new AbortController();
     const top = header(model);
-    const charts = new Charts(curves, life.signal);
+    const inspectors = new Inspectors(model, life.signal, undefined, "Click the curve to look inside a step");
+    const charts = new Charts(curves, life.signal, (step) => inspectors.element.hidden || inspectors.select(step));
+    inspectors.addEventListener("select", () => charts.mark(inspectors.place.step));
     const exhibits = el("div", { className: "bs-exhibits" });
     const painters = {
-      status: (status) => (top.update(status), charts.follow(status)),
+      status: (status) => {
+        top.update(status);
+        charts.follow(status);
+        inspectors.element.hidden = !status.inspects;
+      },
       exhibits: (shown) => exhibits.replaceChildren(...shown.map(exhibit)),
     };
     for (const [name, paint] of Object.entries(painters)) {
@@ -91,7 +92,8 @@ export default () => {
       listen(model, `change:${name}`, () => paint(model.get(name)), life.signal);
     }
     poll(model, life.signal);
-    host.append(el("div", { className: "bs-dashboard" }, top.element, charts.element, exhibits));
+    const parts = [top.element, charts.element, inspectors.element, charts.smallOnes, exhibits];
+    host.append(el("div", { className: "bs-dashboard" }, ...parts));
     return () => life.abort();
   }
 

@@ -14,3 +14,7 @@ function formatNumber(value) {
 }
 
 const formatStep = (step) => step.toLocaleString("en-US");
+
+const button = (label, onclick, properties = {}) => el("button", { onclick, ...properties }, label);
+
+const toolbar = (...children) => el("div", { className: "bs-toolbar" }, ...children);

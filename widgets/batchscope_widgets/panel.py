@@ -1,0 +1,61 @@
+"""An inspector as a cell's value, and beneath it its text for the saved notebook."""
+
+from typing import Any
+
+import traitlets
+from IPython.display import display
+
+from batchscope.inspecting.batch import Batch
+from batchscope.inspecting.debugger import ReaderDebugger
+from batchscope.inspecting.hardest import Ranking
+from batchscope.inspecting.trace import Trace
+
+from .inspectors import Inspectors
+from .widget import Message, Widget, scripts
+
+# The tab that shows each, and the question that fills it.
+_TABS: dict[type, tuple[str, str, Message]] = {
+    Batch: ("batch", "page", {"with_losses": True}),
+    Ranking: ("batch", "page", {}),
+    Trace: ("shapes", "tree", {}),
+    ReaderDebugger: ("reader", "go", {}),
+}
+
+
+class Panel(Widget):
+    _esm = scripts("panel.js")
+
+    # The first answer comes with the widget, so that it shows though the kernel is busy.
+    opening = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, shown: Any) -> None:
+        super().__init__()
+        replay = getattr(shown._batch if isinstance(shown, Trace) else shown, "_replay", None)
+        self._inspectors = Inspectors(self, lambda: replay, shown)  # type: ignore[arg-type, return-value]
+        self._tab, self._question, self._details = _TABS[type(shown)]
+        if isinstance(shown, Ranking):
+            self._tabs = ["batch", "reader"]
+        else:
+            self._tabs = ["batch", "shapes", "reader"] if replay and replay.has_steps else [self._tab]
+        self._is_serving = False
+        self.listen(self._serve)
+        self._fill()
+        if isinstance(shown, ReaderDebugger):
+            shown.on_move.append(self._fill)
+
+    def _serve(self, message: Message) -> None:
+        earlier, self._is_serving = self._is_serving, True
+        try:
+            self._inspectors.serve(message)
+        finally:
+            self._is_serving = earlier
+
+    def _fill(self) -> None:
+        if not self._is_serving:
+            answer = self._inspectors.answer(self._question, self._details)
+            self.opening = {"tab": self._tab, "tabs": self._tabs, **answer}
+
+
+def show(inspector: object) -> None:
+    Panel(inspector).show("batchscope inspector")
+    display({"text/plain": str(inspector)}, raw=True)

@@ -1,0 +1,124 @@
+// The three inspectors, as tabs that share one step.
+
+const LEAST_FOLLOW_GAP = 1000; // ms
+const FOLLOW_SHARE = 0.1; // of the kernel's time, which training would otherwise have
+
+class Inspectors extends EventTarget {
+  place = { step: null, part: 0 };
+  #current = null;
+  #questions = 0;
+  #tabs = { batch: new BatchTab(this), shapes: new ShapesTab(this), reader: new ReaderTab(this) };
+  #buttons = {};
+  #loadedAt = new Map();
+  #step = el("input", { type: "number", min: 0, onchange: () => this.select(Number(this.#step.value)) });
+  #part = el("select", { ariaLabel: "Part", hidden: true, onchange: () => this.select(this.place.step, this.#part.selectedIndex) });
+  #follow = el("input", { type: "checkbox" });
+  #stepper = el(
+    "span",
+    { className: "bs-right", hidden: true },
+    button("‹", () => this.select(Math.max(this.place.step - 1, 0)), { ariaLabel: "Previous step" }),
+    el("label", {}, "Step", this.#step),
+    button("›", () => this.select(this.place.step + 1), { ariaLabel: "Next step" }),
+    this.#part,
+    el("label", { title: "Show the newest step while the run trains" }, this.#follow, "Follow"),
+  );
+  #notices = el("div", { role: "status" });
+  #body = el("div", { className: "bs-tab", role: "tabpanel" });
+
+  constructor(model, signal, names = Object.keys(this.#tabs), hint = "") {
+    super();
+    this.kernel = new Kernel(model, signal);
+    for (const name of names) {
+      const toggle = () => (hint && this.#current === name ? this.#switchTo(null) : this.open(name));
+      this.#buttons[name] = button(this.#tabs[name].title, toggle, { role: "tab" });
+    }
+    this.hint = el("span", { className: "bs-faint bs-right" }, hint);
+    const bar = el("div", { className: "bs-tabs", role: "tablist" }, ...Object.values(this.#buttons), this.hint, this.#stepper);
+    const terminal = new DebugConsole(model, signal).element;
+    this.element = el("div", { className: "bs-inspectors" }, bar, this.#notices, terminal, this.#body);
+    this.#follow.onchange = () => this.#keepUp(signal);
+  }
+
+  select(step, part = 0) {
+    this.#follow.checked = false;
+    this.#moveTo({ step, part });
+    this.open(this.#current ?? "batch");
+  }
+
+  /** With `details`, such as a sample or a step, the tab is loaded anew. */
+  open(name, details = null) {
+    if (details) this.#follow.checked = false;
+    if (details?.step != null && details.step !== this.place.step) this.#moveTo({ step: details.step, part: 0 });
+    this.#switchTo(name);
+    const tab = this.#tabs[name];
+    if (details || this.#loadedAt.get(tab) !== JSON.stringify(this.place)) return tab.load(this.place, details ?? {});
+  }
+
+  /** Shows an answer that came without a question. */
+  show({ tab, result, error }) {
+    this.#switchTo(tab);
+    if (error) this.#notify([error]);
+    else this.#paint(this.#tabs[tab], result);
+  }
+
+  /** Only the newest question's answer is painted. */
+  async ask(painter, question, details, { quietly = false } = {}) {
+    const number = ++this.#questions;
+    this.#body.ariaBusy = !quietly;
+    try {
+      const result = await this.kernel.ask(question, details);
+      if (number !== this.#questions) return;
+      this.#body.ariaBusy = false;
+      await this.#paint(painter, result);
+    } catch (error) {
+      if (number !== this.#questions) return;
+      this.#body.ariaBusy = this.#follow.checked = false;
+      this.#notify([error.message]);
+    }
+  }
+
+  #paint(painter, result) {
+    if (result?.warnings) {
+      const { step, part = step === this.place.step ? this.place.part : 0, parts } = result;
+      if (step !== undefined) this.#moveTo({ step, part });
+      this.#loadedAt.set(painter, JSON.stringify(this.place));
+      this.#stepper.hidden = step === undefined;
+      this.#part.hidden = !(parts > 1);
+      this.#part.replaceChildren(...Array.from({ length: parts }, (_, i) => el("option", { selected: i === part }, `part ${i}`)));
+      this.#notify(result.warnings);
+    }
+    return painter.paint(result);
+  }
+
+  #switchTo(name) {
+    if (name !== this.#current) this.#body.replaceChildren(...(name ? [this.#tabs[name].element] : []));
+    this.#current = name;
+    for (const [each, tab] of Object.entries(this.#buttons)) tab.ariaSelected = each === name;
+    this.hint.hidden = name !== null;
+    if (name) return;
+    [this.#stepper.hidden, this.#follow.checked] = [true, false];
+    this.#loadedAt.clear();
+    this.#notify([]);
+  }
+
+  #moveTo(place) {
+    this.place = place;
+    if (!this.#step.matches(":focus")) this.#step.value = place.step;
+    this.dispatchEvent(new Event("select"));
+  }
+
+  #notify(lines) {
+    this.#notices.replaceChildren(...lines.map((line) => el("div", { className: "bs-hint" }, line)));
+  }
+
+  async #keepUp(signal) {
+    const turn = (this.following = {});
+    while (this.#follow.checked && this.following === turn && !signal.aborted) {
+      const started = performance.now();
+      const step = document.hidden || this.kernel.isBusy ? this.place.step : await this.kernel.ask("newest").catch(() => this.place.step);
+      if (this.#follow.checked && step !== this.place.step) await this.#tabs[this.#current].load({ step, part: 0 });
+      const gap = Math.max((performance.now() - started) / FOLLOW_SHARE, LEAST_FOLLOW_GAP);
+      await new Promise((resolve) => setTimeout(resolve, gap));
+    }
+  }
+}

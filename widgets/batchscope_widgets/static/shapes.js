@@ -1,0 +1,156 @@
+// The shape inspector: a tree of a forward pass, and the details of one row.
+
+const shapesOf = (tensors) => tensors.map(({ shape }) => shape).join(", ");
+
+function formatBytes(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
+  return `${Number((bytes / 1024 ** power).toPrecision(3))} ${["B", "KB", "MB", "GB"][power]}`;
+}
+
+class ShapesTab {
+  title = "Shapes";
+  #rows = [];
+  #toggled = new Map(); // by `key`, so that the tree stays as it is from step to step
+  #selected = null;
+  #hasStep = false;
+  #filter = el("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter", oninput: () => this.#draw() });
+  #against = el("input", { type: "number", min: 0, onchange: () => this.#reload() });
+  #compare = el("label", {}, "Compare with step", this.#against);
+  #values = el("input", { type: "checkbox", onchange: () => this.#reload() });
+  #tree = el("div", { className: "bs-tree", role: "tree" });
+  #details = el("div", { className: "bs-details", hidden: true });
+  element = el(
+    "div",
+    {},
+    toolbar(this.#filter, this.#compare, el("label", {}, this.#values, "Values and gradients")),
+    this.#tree,
+    this.#details,
+  );
+
+  constructor(inspectors) {
+    this.inspectors = inspectors;
+  }
+
+  load(place, { against } = {}) {
+    if (against !== undefined) this.#against.value = against ?? "";
+    const step = this.#against.value === "" ? null : Number(this.#against.value);
+    return this.inspectors.ask(this, "shapes", { ...place, against: step, values: this.#values.checked });
+  }
+
+  paint({ rows, hasValues, step }) {
+    this.#hasStep = step !== undefined;
+    this.#compare.hidden = !this.#hasStep;
+    this.#values.checked = hasValues;
+    const calls = new Map();
+    this.#rows = rows.map((row, number) => ({ ...row, number }));
+    for (const row of this.#rows) {
+      const parent = this.#rows[row.parent];
+      const name = `${parent?.key}/${row.name}`;
+      calls.set(name, (calls.get(name) ?? 0) + 1);
+      row.key = `${name}#${calls.get(name)}`;
+      row.words = [row.name, row.kind, shapesOf(row.inputs), shapesOf(row.outputs), row.line, row.change].join(" ").toLowerCase();
+      if (parent) parent.hasChildren = true;
+    }
+    const failed = this.#rows.findLast((row) => row.error);
+    if (failed) this.#reveal(failed);
+    else this.#select(this.#rows.find(({ key }) => key === this.#selected?.key));
+  }
+
+  #reload() {
+    if (this.#hasStep) this.load(this.inspectors.place);
+    else this.inspectors.ask(this, "tree", { values: this.#values.checked });
+  }
+
+  #isOpen(row) {
+    return this.#toggled.get(row.key) ?? row.depth === 0;
+  }
+
+  /** Under a filter: the rows that match, and those above them. */
+  #visible() {
+    const words = this.#filter.value.toLowerCase().replace(/(\d)x(?=\d)/g, "$1×").split(" ").filter(Boolean);
+    const shown = new Set();
+    for (const row of this.#rows) {
+      const parent = this.#rows[row.parent];
+      if (!words.length) {
+        if (!parent || (shown.has(parent) && this.#isOpen(parent))) shown.add(row);
+      } else if (words.every((word) => row.words.includes(word))) {
+        for (let each = row; each && !shown.has(each); each = this.#rows[each.parent]) shown.add(each);
+      }
+    }
+    return this.#rows.filter((row) => shown.has(row));
+  }
+
+  #draw() {
+    const last = this.#values.checked ? ["values", "gradient"] : ["parameters", "line"];
+    const heads = ["layer or op", "in", "out", ...last].map((head) => el("span", {}, head));
+    this.#tree.classList.toggle("bs-with-values", this.#values.checked);
+    this.#tree.replaceChildren(el("div", { className: "bs-heads" }, ...heads), ...this.#visible().map((row) => this.#line(row)));
+  }
+
+  #line(row) {
+    const toggle = (event) => {
+      event.stopPropagation();
+      this.#toggled.set(row.key, !this.#isOpen(row));
+      this.#draw();
+    };
+    const [first] = row.outputs;
+    const twist = button(this.#isOpen(row) ? "▾" : "▸", toggle, { className: "bs-twist", ariaLabel: `Open or close ${row.name}` });
+    twist.style.marginLeft = `${row.depth * 10}px`;
+    twist.style.visibility = row.hasChildren ? "" : "hidden";
+    const above = `${this.#rows[row.parent]?.name}.`;
+    const name = row.name.startsWith(above) ? row.name.slice(above.length) : row.name;
+    const kind = row.kind === "op" || row.kind === row.name ? "" : ` ${row.kind}`;
+    const last = this.#values.checked ? [first?.values, first?.gradient] : [row.parameters ? formatStep(row.parameters) : "", row.line];
+    const cells = [shapesOf(row.inputs), row.outputs.length || !row.error ? shapesOf(row.outputs) : "raised", ...last];
+    const line = el(
+      "div",
+      { role: "treeitem", ariaSelected: row === this.#selected, tabIndex: 0, onclick: () => this.#select(row) },
+      el("span", { title: row.name }, twist, el(row.kind === "op" ? "em" : "b", {}, name), el("small", {}, kind)),
+      ...cells.map((text = "") => el("span", { title: text }, text)),
+    );
+    line.onkeydown = ({ key, target }) => key === "Enter" && target === line && this.#select(row);
+    line.dataset.mark = row.error || first?.isFlawed ? "error" : row.change;
+    if (row.change === "fixed") line.children[2].prepend(el("mark", {}, "fixed"), " ");
+    return line;
+  }
+
+  #reveal(row) {
+    for (let each = this.#rows[row.parent]; each; each = this.#rows[each.parent]) this.#toggled.set(each.key, true);
+    this.#filter.value = "";
+    this.#select(row);
+    const line = this.#tree.querySelector("[aria-selected=true]");
+    this.#tree.scrollTop = line.offsetTop - this.#tree.clientHeight / 2;
+  }
+
+  #select(row = null) {
+    this.#selected = row;
+    this.#draw();
+    this.#details.hidden = !row;
+    if (!row) return;
+    const tensors = ["inputs", "outputs", "weights"].flatMap((role) => row[role].map((tensor) => this.#tensor(role, tensor)));
+    const was = row.change === "fixed" ? `Its output stayed fixed while its input changed. It was ${row.was}` : `It was ${row.was}`;
+    this.#details.replaceChildren(
+      el("div", {}, el("b", {}, row.name), ` ${row.kind === "op" ? "" : row.kind}(${row.settings})`),
+      el("pre", { hidden: !row.line }, `${row.line}:  ${row.code}`),
+      el("div", { className: "bs-error", hidden: !row.error }, row.error),
+      el("div", { className: "bs-hint", hidden: !row.change || !row.was }, was),
+      el("table", {}, ...tensors),
+      ...(row.outputs.length ? this.#featureMaps(row) : []),
+    );
+  }
+
+  #tensor(role, { shape, type, bytes, producer, name, values, gradient }) {
+    const maker = role === "inputs" && this.#rows[producer];
+    const origin = maker ? ["from ", button(maker.name, () => this.#reveal(maker), { className: "bs-source" })] : [name];
+    const cells = [shape, type, formatBytes(bytes), values, gradient && `gradient ${gradient}`].map((text) => el("td", {}, text));
+    return el("tr", {}, el("th", {}, { inputs: "in", outputs: "out", weights: "weight" }[role]), ...cells, el("td", {}, ...origin));
+  }
+
+  #featureMaps(row) {
+    const maps = el("div", { className: "bs-maps" });
+    const paint = (pictures) => maps.replaceChildren(...pictures.map((src, i) => el("img", { src, alt: `channel ${i}`, title: `channel ${i}` })));
+    const show = () => this.inspectors.ask({ paint }, "maps", { row: row.number, sample: Number(sample.value) });
+    const sample = el("input", { type: "number", min: 0, value: 0, onchange: show });
+    return [toolbar(button("Feature maps", show), el("label", {}, "of sample", sample)), maps];
+  }
+}
