@@ -25,7 +25,7 @@ class Inspectors extends EventTarget {
   #notices = el("div", { role: "status" });
   #body = el("div", { className: "bs-tab", role: "tabpanel" });
 
-  constructor(model, signal, names = Object.keys(this.#tabs), hint = "") {
+  constructor(model, signal, names = ["batch", "shapes", "reader"], hint = "") {
     super();
     this.kernel = new Kernel(model, signal);
     for (const name of names) {
