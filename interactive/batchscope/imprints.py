@@ -128,8 +128,10 @@ def _generator_undoer(generator: Any) -> Callable[[], object] | None:
 
 
 def _is_small(value: Any) -> bool:
-    if isinstance(value, Tensor | np.ndarray) and not nn.parameter.is_lazy(value):
-        return (value.numel() if isinstance(value, Tensor) else value.size) <= _LARGEST_STATE
+    if isinstance(value, Tensor):
+        return not nn.parameter.is_lazy(value) and value.numel() <= _LARGEST_STATE
+    if isinstance(value, np.ndarray):
+        return value.size <= _LARGEST_STATE
     return not isinstance(value, list | dict) or len(value) <= LONGEST_LIST
 
 

@@ -56,7 +56,9 @@ def test_a_collate_that_sorts_keeps_each_loss_with_its_source():
 
     run = trained(bs.Run(bs.Task(nn.GRU(1, 1), data, loss, collate=collate), steps=1, batch_size=6))
     batch = run.batch(0)
-    assert [len(data[sample.index]) for sample in batch.samples] == batch.losses.tolist() == [9, 7, 5, 4, 3, 2]
+    assert (
+        [len(data[sample.index]) for sample in batch.samples] == batch.losses.tolist() == [9, 7, 5, 4, 3, 2]
+    )
     assert run.history["input_size"].values.tolist() == [9]
     assert [len(batch.depict(row).pictures) for row in (0, 5)] == [1, 0]  # a line, unless it is too short
 
@@ -78,7 +80,9 @@ def test_detection_samples_show_their_boxes_and_name_what_was_mixed_in():
     shown, real = batch.depict(1), batch.data.labels[1] >= 0
     assert shown.text == ()
     for left, top, _, bottom in (batch.data.boxes[1][real] * 5).tolist():
-        assert min(shown.pictures[0].getpixel((min(left + 0.5, 319), (top + bottom) / 2))) > 0  # no scene has such
+        assert (
+            min(shown.pictures[0].getpixel((min(left + 0.5, 319), (top + bottom) / 2))) > 0
+        )  # no scene has such
 
 
 def figure_of(sample):
@@ -135,5 +139,8 @@ def test_the_usual_collates_are_undone(count):
     ],
 )
 def test_boxes_are_found_however_they_are_written(written):
-    for sample in ((torch.zeros(3, 80, 100), torch.tensor(written)), {"a": Image.new("L", (100, 80)), "b": written}):
+    for sample in (
+        (torch.zeros(3, 80, 100), torch.tensor(written)),
+        {"a": Image.new("L", (100, 80)), "b": written},
+    ):
         assert find_boxes([sample])[0].corners == pytest.approx(np.array([[10, 20, 30, 60], [70, 5, 90, 25]]))

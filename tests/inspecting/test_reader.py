@@ -56,7 +56,7 @@ def test_albumentations_opens_and_tells_of_lost_boxes():
             return self.transform(image=sample.image, bboxes=sample.boxes, labels=sample.labels)
 
     reader = bs.reader(Scenes(), 1)
-    assert {"Compose › OneOf › HorizontalFlip", "Compose › Crop"} <= set(titles(reader))
+    assert {"OneOf › HorizontalFlip", "Crop"} <= set(titles(reader))
     assert "1 box lost: 2 → 1" in str(reader)
     assert np.array_equal(reader.stages[-1].after["image"], Scenes()[1]["image"])
 
@@ -99,7 +99,10 @@ def test_until_stops_at_the_condition_or_at_an_error(capsys):
 
     reader = bs.reader(plain_task(transforms=[fragile]))
     wanted = next(index for index in range(22) if points()[index][0].max() > 1.5)
-    assert (reader.until(lambda sample: sample[0].max() > 150).sample.index, reader.stage.name) == (wanted, "fragile")
+    assert (reader.until(lambda sample: sample[0].max() > 150).sample.index, reader.stage.name) == (
+        wanted,
+        "fragile",
+    )
     assert (reader.until().sample.index, reader.changes[0][:21]) == (20, "raised AssertionError")
     reader = bs.reader(points())
     assert (reader.until(lambda sample: False), reader.sample.index) == (None, 0)

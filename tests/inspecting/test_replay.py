@@ -37,7 +37,14 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for it
 def look_at_everything(run):
     step = max(run.step - 1, 0)
     batch, trace, reader = run.batch(step), run.shapes(step), run.reader(step)
-    for looked in (batch, batch.depict(0), trace.with_values(), reader.redraw(), reader.depict(), run.hardest()):
+    for looked in (
+        batch,
+        batch.depict(0),
+        trace.with_values(),
+        reader.redraw(),
+        reader.depict(),
+        run.hardest(),
+    ):
         str(looked)
     trace.feature_maps(0)
     reader.profile(4)
@@ -50,7 +57,9 @@ def look_at_everything(run):
 def test_any_rebuilt_batch_is_the_one_that_trained(tmp_path, seed, workers, micro_batch):
     import albumentations as A
 
-    augment = A.Compose([A.HorizontalFlip(), A.OneOf([A.GaussNoise(), A.Rotate()]), A.RandomBrightnessContrast()])
+    augment = A.Compose(
+        [A.HorizontalFlip(), A.OneOf([A.GaussNoise(), A.Rotate()]), A.RandomBrightnessContrast()]
+    )
     seen = []
 
     def loss(model, batch):
@@ -60,7 +69,7 @@ def test_any_rebuilt_batch_is_the_one_that_trained(tmp_path, seed, workers, micr
     task = photo_task(
         write_photos(),
         T.ColorJitter(0.5),
-        lambda image: augment(image=np.asarray(image))["image"],
+        lambda image: augment(image=np.array(image))["image"],
         loss=loss,
         transforms=[every_generator],
         batch_transforms=[shake],
@@ -166,7 +175,9 @@ class Spoiling:
 def test_looking_leaves_restless_code_as_it_was():
     def build():
         data = Spoiling()
-        return bs.Run(bs.Task(seeded(Restless), data, squared_error, transforms=[data]), epochs=2, batch_size=8)
+        return bs.Run(
+            bs.Task(seeded(Restless), data, squared_error, transforms=[data]), epochs=2, batch_size=8
+        )
 
     run = build()
     while run.state != "finished":
@@ -191,7 +202,9 @@ def test_an_opened_run_is_inspected_with_its_weights_wherever_the_data_is_now():
     with pytest.raises(bs.RunFolderError, match="12 training samples, but this task has 22"):
         bs.open_run(run.folder, plain_task()).batch(0)
     with pytest.raises(bs.RunFolderError, match="model is not the run's"):
-        bs.open_run(run.folder, bs.Task(small_cnn()[:3], ImageFolder("moved", T.ToTensor()), cross_entropy)).shapes(0)
+        bs.open_run(
+            run.folder, bs.Task(small_cnn()[:3], ImageFolder("moved", T.ToTensor()), cross_entropy)
+        ).shapes(0)
 
 
 def test_steps_to_come_can_be_seen_and_others_are_refused():

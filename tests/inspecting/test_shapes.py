@@ -126,7 +126,11 @@ def test_another_threads_pass_is_not_traced():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_scripted_compiled_and_lazy_models_are_traced():
-    for layer in (torch.jit.script(nn.Linear(2, 3)), torch.compile(nn.Linear(2, 3), backend="eager"), nn.LazyLinear(3)):
+    for layer in (
+        torch.jit.script(nn.Linear(2, 3)),
+        torch.compile(nn.Linear(2, 3), backend="eager"),
+        nn.LazyLinear(3),
+    ):
         trace = bs.shapes(nn.Sequential(layer), torch.rand(1, 2))
         assert (trace.error, trace.rows[0].outputs[0].shape) == (None, (1, 3))
         assert layer(torch.rand(1, 2)).shape == (1, 3)

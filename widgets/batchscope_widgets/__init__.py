@@ -12,14 +12,6 @@ if TYPE_CHECKING:
     from batchscope.display import View
     from batchscope.training.base import BaseRun
 
-# What a debugger steps straight through.
-PLUMBING = [
-    "batchscope.reading.*",
-    "batchscope.inspecting.*",
-    "batchscope.tracing.*",
-    "torch.nn.modules.module",
-]
-
 
 def view_of(run: "BaseRun") -> "View":
     if kernel() is not None:
@@ -58,7 +50,7 @@ def debugger() -> Any:
     import pdb
 
     if kernel() is None:
-        return pdb.Pdb(skip=PLUMBING)
+        return pdb.Pdb()
     from IPython.core.debugger import Pdb
 
-    return Pdb(skip=PLUMBING)
+    return Pdb()

@@ -2,6 +2,7 @@
 
 import io
 import pdb
+import re
 import time
 from collections import deque
 from collections.abc import Callable
@@ -10,10 +11,10 @@ from typing import Any
 
 from batchscope.notices import kernel
 
-from . import PLUMBING
 from .clicks import Clicks
 from .widget import Widget
 
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")  # in a kernel, `pdb.Pdb` is IPython's
 _POLL = 0.01  # seconds
 
 
@@ -34,7 +35,7 @@ class Console(io.TextIOBase):
         self.is_open = True
         try:
             with suppress(KeyboardInterrupt):
-                debug(pdb.Pdb(stdin=self, stdout=self, skip=PLUMBING, nosigint=True, readrc=False))  # type: ignore[arg-type]
+                debug(pdb.Pdb(stdin=self, stdout=self, nosigint=True, readrc=False))  # type: ignore[arg-type]
         finally:
             self.is_open = False
             self._send()
@@ -56,5 +57,5 @@ class Console(io.TextIOBase):
         return line
 
     def _send(self) -> None:
-        self._widget.send({"console": self._unsent, "isOpen": self.is_open})
+        self._widget.send({"console": _COLOURS.sub("", self._unsent), "isOpen": self.is_open})
         self._unsent = ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,7 +107,7 @@ class Batch(Inspector):
     def __str__(self) -> str:
         part = self._rebuilt.part
         rows = [
-            (str(row), sample.source, f"{loss:.4g}", listed(drawn))
+            (str(row), sample.source, f"{loss:.4g}", listed([PurePath(other.source).name for other in drawn]))
             for row, (sample, loss, drawn) in enumerate(
                 zip(self.samples, self.losses, self.drawn, strict=True)
             )

@@ -150,15 +150,11 @@ class ReaderDebugger(Inspector):
         )
 
     def __str__(self) -> str:
-        rows = [
-            (
-                "→" * (place == self.position),
-                stop.title,
-                f"{stop.seconds * 1000:.2f}",
-                "; ".join(self._changes(place)),
-            )
-            for place, stop in enumerate(self.stages)
-        ]
+        rows = []
+        for place, stop in enumerate(self.stages):
+            first, *more = self._changes(place) or [""]
+            rows.append(("→" * (place == self.position), stop.title, f"{stop.seconds * 1000:.2f}", first))
+            rows += [("", "", "", line) for line in more]
         return "\n".join([self.title, *self.warnings, *table([("", "stage", "ms", "what it did"), *rows])])
 
     def _changes(self, position: int) -> list[str]:

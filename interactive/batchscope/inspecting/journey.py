@@ -12,6 +12,7 @@ from ..reading.walk import Call, Stop, Walk
 from ..values.images import norm_of
 from ..values.painter import Depiction
 from ..values.rows import row_order, rows_of
+from .stepping import step_into
 
 if TYPE_CHECKING:
     from ..training.replay import Replay
@@ -116,6 +117,5 @@ class _Done(BaseException):
 
 
 def _debugged(debugger: Any, call: Call) -> None:
-    with suppress(Exception):  # the debugger has shown it
-        debugger.runcall(call)
+    step_into(debugger, call)
     raise _Done

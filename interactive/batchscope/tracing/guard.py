@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +65,7 @@ class _CopyOnWrite(TorchFunctionMode):
                 self._imprint.add(weight)
 
 
-def _is_real(tensor: Any) -> bool:
+def _is_real(tensor: Any) -> TypeGuard[Tensor]:
     return isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided
 
 

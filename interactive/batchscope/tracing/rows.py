@@ -73,5 +73,5 @@ class Row:
         return f"<Row {self.number}: {self.title}, {shapes_text(self.inputs)} → {shapes_text(self.outputs)}>"
 
 
-def shapes_text(tensors: list[TensorInfo], most: int = 4) -> str:
+def shapes_text(tensors: list[TensorInfo], most: int = 3) -> str:
     return ", ".join(map(str, tensors[:most])) + (", …" if len(tensors) > most else "")

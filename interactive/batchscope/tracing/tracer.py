@@ -4,14 +4,12 @@ Module hooks miss `torch.cat` and fire on every thread. A `TorchFunctionMode` se
 on its own thread, but knows nothing of modules. So this is both.
 """
 
-import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -25,9 +23,8 @@ from ..source_lines import SourceLine
 from .measures import Measures, info_of
 from .rows import Row, TensorInfo
 
-_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_OURS = str(Path(__file__).parent)
-_LAYERS_WITH_OPS = nn.modules.transformer.__file__
+_PASSED_OVER = ("torch.", "batchscope.tracing.")
+_CALLERS = ("batchscope.inspecting.", "batchscope.training.")
 
 
 class Tracer(TorchFunctionMode):
@@ -102,7 +99,6 @@ class Tracer(TorchFunctionMode):
             row = self._add(self._names[module], type(module).__name__, self._infos((args, kwargs)))
             own = {name: weight for name, weight in module._parameters.items() if weight is not None}
             row.weights = [info_of(weight, name=name) for name, weight in own.items()]
-            row.parameters = sum(weight.numel() for weight in module.parameters())
             row.settings = module.extra_repr()
             if self._measures:
                 self._measures.watch_weights(row.weights, list(own.values()))
@@ -112,6 +108,7 @@ class Tracer(TorchFunctionMode):
         if threading.get_ident() == self._thread and self._open and self._open[-1][1] is module:
             with self._busy():
                 row, outputs = self._open.pop()[0], _tensors_in(result)
+                row.parameters = sum(w.numel() for w in module.parameters() if not nn.parameter.is_lazy(w))
                 if (error := sys.exception()) is not None and result is None:
                     row.error = error_text(error)
                 for tensor in outputs:
@@ -206,8 +203,10 @@ def _name_of(func: Any) -> str:
 def _calling_line() -> SourceLine | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        file = frame.f_code.co_filename
-        if file == _LAYERS_WITH_OPS or not file.startswith((_TORCH, _OURS)):
-            return SourceLine(file, frame.f_lineno)
+        module = frame.f_globals.get("__name__", "")
+        if module == "torch.nn.modules.transformer" or not module.startswith(_PASSED_OVER):
+            return (
+                None if module.startswith(_CALLERS) else SourceLine(frame.f_code.co_filename, frame.f_lineno)
+            )
         frame = frame.f_back
     return None

@@ -64,7 +64,7 @@ class Replay:
         return -(-self.epoch_size(split) // self.order.batch_size)
 
     def epoch_size(self, split: str = "train") -> int:
-        return self.order.epoch_size if split == "train" else len(self.task.val)
+        return self.order.epoch_size if split == "train" else len(self.reader(split).dataset)
 
     @property
     def newest(self) -> int:
@@ -91,7 +91,7 @@ class Replay:
 
     def request(self, step: int, split: str = "train") -> Request:
         if split != "train":
-            return in_turn_at(step, len(self.task.val), self.order.batch_size)
+            return in_turn_at(step, self.epoch_size(split), self.order.batch_size)
         with self.reading() if self.order.sampler is not None else nullcontext():
             return self.order.request(step, self._setting("micro_batch", step))
 

@@ -59,7 +59,7 @@ def find_boxes(samples: Sequence[Any]) -> list[Boxes | None]:
     for width in {found.rows.shape[1] for found in candidates if found}:
         alike = [found for found in candidates if found and found.rows.shape[1] == width]
         notations[width] = max(_notations(alike), key=lambda notation: _fitting(notation, alike))
-    return [found and _boxes(found, notations[found.rows.shape[1]]) for found in candidates]
+    return [_boxes(found, notations[found.rows.shape[1]]) if found else None for found in candidates]
 
 
 def _candidate(sample: Any) -> _Candidate | None:

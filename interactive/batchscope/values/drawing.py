@@ -33,16 +33,15 @@ def with_boxes(
     """The first box lies on top. One with no area, or outside, still shows, at the nearest edge."""
     scale, picture = side / max(picture.size), fitted(picture, side)
     pen = ImageDraw.Draw(picture)
-    limits = [picture.width - 1, picture.height - 1] * 2
-    for place in reversed(range(len(corners))):
-        x1, y1, x2, y2 = np.nan_to_num(corners[place] * scale).clip(0, limits).tolist()
-        left, top = min(x1, x2), min(y1, y2)
-        pen.rectangle((left, top, max(x1, x2), max(y1, y2)), outline=colours[place], width=2)
-        if captions[place] and len(corners) <= _MOST_CAPTIONS:
-            tag = _tag(captions[place], colours[place])
-            picture.paste(
-                tag, (max(min(round(left), picture.width - tag.width), 0), max(round(top) - tag.height, 0))
-            )
+    ends = np.nan_to_num(corners * scale).clip(0, [picture.width - 1, picture.height - 1] * 2)
+    boxes = np.sort(ends.reshape(-1, 2, 2), axis=1).reshape(-1, 4).round().astype(int).tolist()
+    layers = list(zip(boxes, captions, colours, strict=True))[::-1]
+    for box, _, colour in layers:
+        pen.rectangle(box, outline=colour, width=2)
+    for (left, top, _, _), caption, colour in layers if len(layers) <= _MOST_CAPTIONS else ():
+        if caption:
+            tag = _tag(caption, colour)
+            picture.paste(tag, (max(min(left, picture.width - tag.width), 0), max(top - tag.height, 0)))
     return picture
 
 
