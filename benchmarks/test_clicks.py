@@ -15,12 +15,13 @@ spread = runpy.run_path(str(Path(__file__).with_name("timing.py")))["spread"]
 SETUP = """
 import batchscope as bs
 train = bs.detection.load({data!r}, "train")
-run = bs.Run(bs.detection.yolov3(train, backbone="resnet18", size=320, pretrained=False), epochs=1, batch_size=8)
+task = bs.detection.yolov3(train, backbone="resnet18", size=320, pretrained=False)
+run = bs.Run(task, epochs=1, batch_size=8)
 darknet = bs.detection.yolov3(train, size=320, pretrained=False)
 """
 TO_PICTURES = """() => new Promise((resolve) => {
     let clicked;
-    document.addEventListener("pointerup", () => (clicked = performance.now()), { once: true, capture: true });
+    document.addEventListener("pointerup", () => (clicked = performance.now()), { once: true });
     const observer = new MutationObserver(async () => {
         const images = [...document.querySelectorAll(".bs-card img:not([data-seen])")];
         if (images.length < 8) return;

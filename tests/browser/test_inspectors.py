@@ -98,7 +98,7 @@ def test_following_and_pdb_work_while_the_cell_trains(notebook, kernel):
     expect(view.locator(".bs-changes")).to_contain_text("→")
     page.press("Step into")
     command = view.get_by_label("Debugger command")
-    for line in ("next", "p tuple(half.shape)"):
+    for line in ("next", "next", "p tuple(half.shape)"):
         command.fill(line)
         command.press("Enter")
     expect(view.locator(".bs-console")).to_contain_text("(3, 8, 16)")

@@ -146,3 +146,11 @@ def test_a_run_does_not_resume_with_other_classes():
     bs.Run(small_task(), steps=2, batch_size=2, folder="run").train(1)
     with pytest.raises(bs.RunFolderError, match=r"classes is \['blue'"):
         bs.Run(small_task(classes=list("abc")), steps=2, batch_size=2, folder="run", resume=True)
+
+
+def test_it_trains_without_validation_data_and_can_be_scored_later():
+    scenes = small_task().train
+    task = bs.detection.yolov3(scenes, backbone="tiny", width=0.25, size=64, classes=CLASSES)
+    run = bs.Run(task, epochs=1, batch_size=4)
+    run.train()
+    assert (run.state, run.exhibits, list(run.evaluate(scenes))) == ("finished", [], ["AP", "AP50", "AP75"])

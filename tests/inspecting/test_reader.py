@@ -114,9 +114,9 @@ def test_until_stops_at_the_condition_or_at_an_error(capsys):
 def test_pdb_starts_in_the_stage_with_the_workers_input_and_random_state():
     run = trained(bs.Run(plain_task(transforms=[noise, noise]), steps=2, batch_size=4, workers=1))
     output = io.StringIO()
-    commands = io.StringIO("next\np (sample[0] + drawn).tolist()\ncontinue\n")
+    commands = io.StringIO("next\nnext\np (sample[0] + drawn).tolist()\ncontinue\n")
     run.reader(1, 3).go(stage=2).debug(pdb.Pdb(stdin=commands, stdout=output, nosigint=True, readrc=False))
-    assert "noise()" in output.getvalue().splitlines()[0]
+    assert "noise()" in output.getvalue().splitlines()[1]
     assert str(run.batch(1).data[0][3].tolist()) in output.getvalue()
 
 

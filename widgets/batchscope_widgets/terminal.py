@@ -80,7 +80,8 @@ class TerminalView:
         if step > self._scored_step:
             values = {name: history.at(name, step) for name in history if history.kind(name) == "score"}
             scores = "  ".join(f"{name} {value:.4g}" for name, value in values.items() if value is not None)
-            self._write(f"step {step + 1:,}: {scores}")
+            if scores:
+                self._write(f"step {step + 1:,}: {scores}")
             self._scored_step, self._next_scores = step, time.monotonic() + _SECONDS_BETWEEN_SCORES
 
     def _write(self, line: str) -> None:
@@ -101,7 +102,7 @@ def passing_bar(doing: str, total: int) -> Any:
         from tqdm.notebook import tqdm as widget
 
         bar = type("Bar", (widget,), {"monitor_interval": 0})
-    return bar(desc=doing, total=total, unit=" samples", delay=1, leave=False)
+    return bar(desc=doing, total=total, unit=" samples", delay=1, leave=False, disable=None)
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]

@@ -180,9 +180,7 @@ class Failure:
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor) and not nn.parameter.is_lazy(leaf)]
 
 
 def _is_plain(value: Any) -> bool:

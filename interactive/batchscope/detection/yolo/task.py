@@ -101,7 +101,7 @@ class YoloTask(Task):
             collate=Collate(len(model.design.classes)),
             batch_transforms=[MultiScale(sizes)] if len(sizes) > 1 else [],
             evaluate=evaluate,
-            best=("AP", "max"),
+            best=None if val is None else ("AP", "max"),
         )
         self.design, self.loaded = model.design, loaded
 
@@ -115,7 +115,8 @@ class YoloTask(Task):
             for images in [batch.images[:_PREVIEWED]]
             for image, found in zip(images, detect(self.model, images, 0.3, 0.45, 100), strict=True)  # type: ignore[arg-type]
         )
-        return {"predictions": side_by_side(list(islice(pictures, _PREVIEWED)))}
+        shown = list(islice(pictures, _PREVIEWED))
+        return {"predictions": side_by_side(shown)} if shown else {}
 
     def targets(self, batch: Batch, row: int) -> Mapping[str, tuple[Any, Sequence[str]]]:
         model: Any = self.model
@@ -139,7 +140,7 @@ def evaluate(model: YOLOv3, batches: Iterable[Batch]) -> dict[str, float]:
             real = labels >= 0
             truths.append(Truth(unframed(boxes[real], frame), labels[real], ignored=weights[real] == 0))
             found.append(replace(detections, boxes=unframed(detections.boxes, frame)))
-    return coco_scores(truths, found)
+    return coco_scores(truths, found) if truths else {}
 
 
 def _adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
