@@ -8,7 +8,7 @@ import batchscope as bs
 
 PUBLIC = {
     bs: "BatchscopeWarning Checkpoints Context Evaluation Fault Recipe Run RunFolderError Task TrainingError "
-    "Updates demo detection load_model log open_run reader schedules shapes",
+    "Updates check demo detection load_model log open_run reader schedules shapes",
     bs.detection: "DatasetError Sample load transforms yolov3",
     bs.detection.transforms: "Colour Crop Expand Flip Letterbox MixUp Mosaic MultiScale",
     bs.schedules: "Constant Cosine Plateau StepDecay",

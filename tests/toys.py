@@ -111,3 +111,8 @@ def run_python(code):
     out, err = process.communicate(timeout=300)
     assert process.returncode == 0, err
     return out
+
+
+def every_step(run):
+    for step in range(run.step):
+        yield from (run.batch(step, part) for part in range(run.batch(step).parts))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .training.options import Updates as Updates
     from .training.run import Run as Run
     from .training.saved import open_run as open_run
+    from .training.standalone import check as check
     from .training.standalone import reader as reader
     from .training.task import Task as Task
 
@@ -37,6 +38,7 @@ _HOMES = {
     "Task": ".training.task",
     "TrainingError": ".diagnosis.fault",
     "Updates": ".training.options",
+    "check": ".training.standalone",
     "demo": ".demo",
     "detection": ".detection",
     "load_model": ".models",

@@ -46,6 +46,11 @@ def shape_text(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 
 
+def bytes_text(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.3g} {('B', 'KB', 'MB', 'GB')[power]}"
+
+
 def error_text(error: BaseException | None) -> str:
     return shortened(f"{type(error).__name__}: {error}".strip().removesuffix(":"), 1000)
 

@@ -57,7 +57,7 @@ def test_albumentations_opens_and_tells_of_lost_boxes():
 
     reader = bs.reader(Scenes(), 1)
     assert {"OneOf › HorizontalFlip", "Crop"} <= set(titles(reader))
-    assert "1 box lost: 2 → 1" in str(reader)
+    assert "lost 1 box: 2 → 1" in str(reader)
     assert np.array_equal(reader.stages[-1].after["image"], Scenes()[1]["image"])
 
 

@@ -1,1 +1,1 @@
-"""What went wrong, as plain records."""
+"""What went wrong, found out by replay and told as plain records. Start reading at `case.py`."""

@@ -1,16 +1,27 @@
 """A fault: what went wrong, where, and what to do about it."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from ..notices import listed
+from ..notices import counted, listed
 from ..samples import SampleRef
+
+_MOST_SAMPLES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
-    """Plain data. `samples` are confirmed by replay; `suspects` were merely in hand."""
+    """Plain data, all of which `str()` tells.
+
+    Args:
+        samples: Those to blame, as confirmed by replay.
+        suspects: Those that were merely in hand.
+        picture: The first sample, as base64 of a JPEG.
+        foreseen_step: The step that would have met it, if it was found before training began.
+        compared_step: The step whose shapes the notes compare with.
+        checkpoint: After a divergence, the step that `run.rewind()` goes back to.
+    """
 
     kind: str
     headline: str
@@ -24,28 +35,39 @@ class Fault:
     suspects: tuple[SampleRef, ...] = ()
     notes: tuple[str, ...] = ()
     help: tuple[str, ...] = ()
-    traceback: str = ""
+    traceback: str = field(default="", repr=False)
+    picture: str = field(default="", repr=False)
+    foreseen_step: int | None = None
+    compared_step: int | None = None
+    checkpoint: int | None = None
 
     def __str__(self) -> str:
-        rows = (f"  {label:<8}{text}".replace("\n", "\n" + " " * 10) for label, text in self._rows())
+        rows = (f"  {label:<8}{text}".replace("\n", "\n" + " " * 10) for label, text in rows_of(self))
         return "\n".join([f"{self.severity}: {self.headline}", *rows])
 
-    def _rows(self) -> Iterator[tuple[str, str]]:
-        for sample in self.samples:
-            yield "sample", sample.source
-        if self.suspects:
-            yield "in hand", listed(self.suspects, 8)
-        if self.step is not None:
-            epoch = "" if self.epoch is None else f" (epoch {self.epoch + 1})"
-            yield "step", f"{self.step}{epoch}" + (f", in stage {self.stage}" if self.stage else "")
-        elif self.stage:
-            yield "stage", self.stage
-        if self.layer:
-            yield "layer", self.layer
-        if self.rank is not None:
-            yield "rank", str(self.rank)
-        yield from (("note", note) for note in self.notes)
-        yield from (("help", advice) for advice in self.help)
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def rows_of(fault: Fault) -> Iterator[tuple[str, str]]:
+    """What follows the headline, each with its label."""
+    for sample in fault.samples[:_MOST_SAMPLES]:
+        yield "sample", sample.source + " (validation)" * (sample.split == "val")
+    if (more := len(fault.samples) - _MOST_SAMPLES) > 0:
+        yield "sample", f"and {counted(more, 'other')}"
+    if fault.suspects:
+        yield "in hand", listed(fault.suspects, 8)
+    if fault.step is not None:
+        epoch = "" if fault.epoch is None else f" (epoch {fault.epoch + 1})"
+        yield "step", f"{fault.step:,}{epoch}" + (f", in stage {fault.stage}" if fault.stage else "")
+    elif fault.stage:
+        yield "stage", fault.stage
+    if fault.layer:
+        yield "layer", fault.layer
+    if fault.rank is not None:
+        yield "rank", str(fault.rank)
+    yield from (("note", note) for note in fault.notes)
+    yield from (("help", advice) for advice in fault.help)
 
 
 class TrainingError(RuntimeError):
@@ -55,13 +77,17 @@ class TrainingError(RuntimeError):
         super().__init__(fault)
         self.fault = fault
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a page of frames, which `fault.traceback` has."""
+        return str(self.fault).splitlines()
+
 
 def to_json(fault: Fault) -> dict[str, Any]:
     return asdict(fault)
 
 
 def from_json(record: dict[str, Any]) -> Fault:
-    known = {field.name: record[field.name] for field in fields(Fault) if field.name in record}
+    known = {each.name: record[each.name] for each in fields(Fault) if each.name in record}
     for name in ("samples", "suspects"):
         known[name] = tuple(SampleRef(**sample) for sample in known[name])
     return Fault(**{**known, "notes": tuple(known["notes"]), "help": tuple(known["help"])})

@@ -23,7 +23,7 @@ def sample_losses(replay: "Replay", reader: Reader, request: Request, rebuilt: R
     """
     losses: dict[Slot, float] = {}
     with replay.computing():
-        _calm(replay.task.model)
+        calm(replay.task.model)
         if rebuilt.part and (whole := _losses(replay, rebuilt.part)) and whole.per_sample is not None:
             slots = Rows(reader, rebuilt).in_order(rebuilt.slots)
             return dict(zip(slots, whole.per_sample.tolist(), strict=True))
@@ -45,7 +45,7 @@ def _losses(replay: "Replay", part: Part) -> "Losses | None":
     return None
 
 
-def _calm(model: nn.Module) -> None:
+def calm(model: nn.Module) -> None:
     """No dropout, and no batch statistics. Not `eval()`: torchvision's detectors then give no losses."""
     for layer in model.modules():
         if not layer._modules or type(layer).__module__.startswith("torch.nn."):

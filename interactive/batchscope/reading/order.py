@@ -1,9 +1,10 @@
 """Which samples make each step."""
 
 import math
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from .seeds import derive, globals_kept, seed_globals
 
+GONE = -(2**62)
 Slot = tuple[int, int]  # a sample's place in the epoch's order, and its index in the data set
 
 
@@ -22,6 +24,7 @@ class Request:
     epoch: int
     parts: list[list[Slot]]
     skipped: frozenset[int] = frozenset()
+    stand_ins: Mapping[int, int] = field(default_factory=dict)  # for drawn samples, in a search
 
     @property
     def indices(self) -> list[int]:
@@ -29,10 +32,22 @@ class Request:
 
 
 class Order:
-    """The data set's indices for each epoch: shuffled, or from a sampler drawn under the seed."""
+    """The data set's indices for each epoch: shuffled, or from a sampler drawn under the seed.
 
-    def __init__(self, size: int, batch_size: int, seed: int, sampler: Iterable[int] | None = None) -> None:
-        self.size, self.batch_size, self.seed, self.sampler = size, batch_size, seed, sampler
+    Args:
+        size: Of the data set with which the run began.
+        gone: The indices there, in order, of samples that have since been deleted. Their places stay empty.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        batch_size: int,
+        seed: int,
+        sampler: Iterable[int] | None = None,
+        gone: tuple[int, ...] = (),
+    ) -> None:
+        self.size, self.batch_size, self.seed, self.sampler, self.gone = size, batch_size, seed, sampler, gone
         self._latest: tuple[int, NDArray[np.int64]] | None = None
         if sampler is None:
             self.epoch_size = size
@@ -54,26 +69,56 @@ class Order:
         return self._latest[1]
 
     def request(
-        self, step: int, micro_batch: int | None = None, skipped: frozenset[int] = frozenset()
+        self,
+        step: int,
+        micro_batch: int | None = None,
+        skipped: frozenset[int] = frozenset(),
+        least: int | None = None,
     ) -> Request:
-        """A skipped sample leaves its batch short, so that no other sample moves."""
+        """A skipped sample leaves its batch short, so that no other sample moves.
+
+        A part with fewer than the `least` samples, or with none, borrows those that follow.
+        """
         epoch, batch = divmod(step, self.steps_per_epoch)
-        first = batch * self.batch_size
-        indices = self.of_epoch(epoch)[first : first + self.batch_size].tolist()
-        slots = [slot for slot in enumerate(indices, first) if slot[1] not in skipped]
+        first, last = batch * self.batch_size, min((batch + 1) * self.batch_size, self.epoch_size)
+        indices = self.of_epoch(epoch)
+        slots = [
+            slot for slot in enumerate(indices[first:last].tolist(), first) if _is_there(slot[1], skipped)
+        ]
         width = micro_batch or self.batch_size
-        return Request(step, epoch, [slots[at : at + width] for at in range(0, len(slots), width)], skipped)
+        parts = [slots[at : at + width] for at in range(0, len(slots), width)] or [[]]
+        if (missing := (least or 1) - len(parts[-1])) > 0:
+            following = (
+                (place, int(indices[place])) for place in chain(range(last, len(indices)), range(last))
+            )
+            parts[-1] += islice((slot for slot in following if _is_there(slot[1], skipped)), missing)
+        if not parts[-1]:
+            raise LookupError("Every sample of the epoch has been skipped.")
+        return Request(step, epoch, parts, skipped)
 
     def pick(self, epoch: int, rng: np.random.Generator) -> int:
-        """Any index that training uses. A sampler may be what keeps validation samples out."""
+        """Any index that training uses, or `GONE`. A sampler may be what keeps validation samples out."""
         place = int(rng.integers(self.epoch_size))
-        return place if self.sampler is None else int(self.of_epoch(epoch)[place])
+        return int(
+            self._indices_now(np.array(place)) if self.sampler is None else self.of_epoch(epoch)[place]
+        )
+
+    def first_index_of(self, index: int) -> int:
+        """A sample's index in the data set with which the run began."""
+        for gone in self.gone:
+            index += gone <= index
+        return index
+
+    def _indices_now(self, first: NDArray[np.int64]) -> NDArray[np.int64]:
+        if not self.gone:
+            return first
+        return np.where(np.isin(first, self.gone), GONE, first - np.searchsorted(self.gone, first))
 
     def _draw(self, epoch: int) -> NDArray[np.int64]:
         seed = derive(self.seed, "order", epoch)
         if self.sampler is None:
             # Unlike Generator's, RandomState's streams are the same in every NumPy.
-            return np.random.RandomState(seed >> 32).permutation(self.size)
+            return self._indices_now(np.random.RandomState(seed >> 32).permutation(self.size))
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
         with globals_kept(), _seeded(getattr(self.sampler, "generator", None), seed):
@@ -82,6 +127,10 @@ class Order:
                 return np.fromiter(self.sampler, np.int64)
             except (TypeError, ValueError) as error:
                 raise TypeError("The sampler must give one index at a time, not batches.") from error
+
+
+def _is_there(index: int, skipped: frozenset[int]) -> bool:
+    return index != GONE and index not in skipped
 
 
 @contextmanager
@@ -97,10 +146,12 @@ def _seeded(generator: object, seed: int) -> Iterator[None]:
         generator.set_state(state)
 
 
-def in_turn(size: int, batch_size: int) -> Iterator[Request]:
+def in_turn(size: int, batch_size: int, skipped: frozenset[int] = frozenset()) -> Iterator[Request]:
     """Every sample once, in the data set's own order."""
-    return (in_turn_at(step, size, batch_size) for step in range(math.ceil(size / batch_size)))
+    requests = (in_turn_at(step, size, batch_size, skipped) for step in range(math.ceil(size / batch_size)))
+    return (request for request in requests if request.parts[0])
 
 
-def in_turn_at(step: int, size: int, batch_size: int) -> Request:
-    return Request(step, 0, [[(index, index) for index in range(size)[step * batch_size :][:batch_size]]])
+def in_turn_at(step: int, size: int, batch_size: int, skipped: frozenset[int] = frozenset()) -> Request:
+    indices = range(size)[step * batch_size :][:batch_size]
+    return Request(step, 0, [[(index, index) for index in indices if index not in skipped]], skipped)

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from ..reachable import reachable
 from ..samples import SampleRef
 from .fingerprint import Shapes, fingerprint
-from .order import Order, Request, Slot
+from .order import GONE, Order, Request, Slot
 from .seeds import derive, global_states, seed_globals, set_tripwire, tripped
 from .sources import source_of
 from .spies import Place, places_in
@@ -179,7 +179,8 @@ class Reading:
                 index = int(context.rng.integers(len(self.reader.dataset)))
             else:
                 index = order.pick(context.epoch, context.rng)
-            if index not in self.request.skipped:
+            if index != GONE and index not in self.request.skipped:
+                index = self.request.stand_ins.get(index, index)
                 self.drawn.append(index)
                 try:
                     return self.sample(index, context, depth)

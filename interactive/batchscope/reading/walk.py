@@ -30,6 +30,7 @@ class Stop:
     error: Exception | None = None
     drew: list[int] = field(default_factory=list)
     on_batch: bool = False
+    works_in_place: bool = False
     function: Any = None
     call: int = 0  # which of the walk's calls it belongs to
 
@@ -75,6 +76,17 @@ class Walk(Rereading):
         with self.harmlessly(), self._watched():
             self.of([slot], seeded=True)
         return self.stops
+
+    def again_and_again(self, slot: Slot, times: int) -> list[list[Stop]]:
+        """With nothing put back in between, as from one epoch to the next."""
+        walks = []
+        with self.harmlessly():
+            for _ in range(times):
+                self.stops = []
+                with self._watched():
+                    self.of([slot], seeded=True)
+                walks.append(self.stops)
+        return walks
 
     def through_batch(self, slots: Sequence[Slot]) -> list[Stop]:
         """From collate on, with those samples that can be read."""
@@ -131,6 +143,7 @@ class Walk(Rereading):
             self._close(stage, None, error.__cause__ if isinstance(error, ReadError) else error)
             raise
         self._close(stage, result, None)
+        stage.stop.works_in_place = before is not None and not self._on_batch and _differ(before, given)
         return result
 
     def _hand_over(self, outer: _Open, given: Any, now: float) -> None:
@@ -158,4 +171,5 @@ class Walk(Rereading):
 
 
 def _differ(first: Any, second: Any) -> bool:
-    return type(first) is not type(second) or fingerprint(first) != fingerprint(second)
+    is_alike = isinstance(first, type(second)) or isinstance(second, type(first))
+    return not is_alike or fingerprint(first) != fingerprint(second)

@@ -1,5 +1,6 @@
 """A folder of checkpoints, each named after the number of steps done."""
 
+import pickle
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -43,6 +44,19 @@ class CheckpointShelf:
             warn(f"The checkpoint {self.file(step)} can't be read ({reason}), so another one is used.")
             return None
         return state
+
+    def verify(self, step: int) -> None:
+        """Raises if a resume could not load it."""
+        import torch
+
+        try:
+            torch.load(self.file(step), map_location="cpu", weights_only=True, mmap=True)
+        except pickle.UnpicklingError as error:
+            kinds = ", ".join(torch.serialization.get_unsafe_globals_in_checkpoint(self.file(step)))
+            raise TypeError(
+                f"A checkpoint could not be resumed from: it holds a {kinds}. The model's state dict and the "
+                "task's `describe()` may hold only tensors and plain values."
+            ) from error
 
     def newest(self, up_to: int | None = None) -> State | None:
         for step in reversed(self.steps()):

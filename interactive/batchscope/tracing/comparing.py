@@ -38,13 +38,13 @@ def _stayed_fixed(row: Row, other: Row) -> bool:
     """Also where only some axes did, as when a short batch meets a fixed height and width."""
     if not all((row.inputs, row.outputs, other.inputs, other.outputs)) or not row.outputs[0].shape:
         return False
-    moved_in = _axes_moved(row.inputs[0], other.inputs[0])
-    moved_out = max(map(_axes_moved, row.outputs, other.outputs))
+    moved_in = axes_moved(row.inputs[0], other.inputs[0])
+    moved_out = max(map(axes_moved, row.outputs, other.outputs))
     same_rank = len(row.inputs[0].shape) == len(row.outputs[0].shape)
     return moved_out < moved_in and (same_rank or not moved_out)
 
 
-def _axes_moved(tensor: TensorInfo, other: TensorInfo) -> int:
+def axes_moved(tensor: TensorInfo, other: TensorInfo) -> int:
     if len(tensor.shape) != len(other.shape):
         return len(tensor.shape)
     return sum(size != other_size for size, other_size in zip(tensor.shape, other.shape, strict=True))

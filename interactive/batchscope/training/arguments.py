@@ -5,6 +5,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from ..reading.order import Order
+from ..reading.sources import source_of
+from ..samples import SampleRef
 from .evaluation import criterion
 from .options import Evaluation
 from .schedules import Plateau, Schedule
@@ -38,6 +40,26 @@ def workers(given: Any) -> int | str:
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 0:
         raise ValueError(f'`workers` must be "auto" or a number of processes, not {given!r}.')
     return int(given)
+
+
+def on_fault(given: Any) -> str:
+    if given not in ("pause", "skip"):
+        raise ValueError(f'`on_fault` must be "pause" or "skip", not {given!r}.')
+    return given
+
+
+def samples(given: Any, task: Task) -> list[SampleRef]:
+    """Samples as faults and batches give them, or indices into the training set."""
+    chosen = []
+    for sample in given:
+        if isinstance(sample, Integral) and 0 <= int(sample) < len(task.train):
+            sample = SampleRef(int(sample), source_of(task.train, int(sample)))
+        if not isinstance(sample, SampleRef):
+            raise ValueError(
+                f"{sample!r} is neither a sample, such as run.batch().samples[0], nor the index of one."
+            )
+        chosen.append(sample)
+    return chosen
 
 
 def seed(given: Any) -> int:

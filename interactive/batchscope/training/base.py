@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .. import display
 from ..diagnosis.fault import Fault, from_json
 from ..notices import warn
+from ..samples import SampleRef, samples_in
 from ..store.checkpoints import weights_in
 from ..store.exhibits import Exhibit, load_exhibits
 from ..store.folder import RunFolder
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from ..inspecting.debugger import ReaderDebugger
     from ..inspecting.hardest import Ranking
     from ..inspecting.trace import Trace
-    from ..samples import SampleRef
     from .replay import Replay
 
 
@@ -68,6 +68,11 @@ class BaseRun(ABC):
         """The fault that has stopped the run, if one has."""
         event = self._journal.latest("fault") if self.state == "faulted" else None
         return from_json(event["fault"]) if event else None
+
+    @property
+    def skipped(self) -> list[SampleRef]:
+        """The samples that have been set aside."""
+        return [sample for event in self._journal.of_kind("skip") for sample in samples_in(event)]
 
     @property
     def exhibits(self) -> list[Exhibit]:

@@ -1,17 +1,20 @@
 """A run's state, and the thread that trains it."""
 
 import atexit
+import copy
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..diagnosis.fault import TrainingError, to_json
+from ..diagnosis.fault import TrainingError
 from ..store.folder import RunFolderError
-from . import faults, takeover
+from . import takeover
+from .faults import Faults
 from .interrupts import interrupts_deferred
 from .loop import Trainer
+from .replay import Replay
 from .turns import Turns
 
 
@@ -21,6 +24,7 @@ class Driver:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self.turns = Turns()
+        self.faults = Faults(trainer, self.replay)
         self.error: TrainingError | None = None
         self.retirement: str | None = None  # why it may train no more
         self.goal: int | None = None
@@ -42,6 +46,22 @@ class Driver:
     def is_training_thread(self) -> bool:
         return self._thread is threading.current_thread()
 
+    def replay(self) -> Replay:
+        trainer, task = self.trainer, self.trainer.learner.task
+        # A copy, so that the epoch in hand is not drawn again; but an edited sampler is what trains next.
+        order = copy.copy(trainer.plan.order)
+        if task.sampler is not order.sampler or len(task.train) + len(order.gone) != order.size:
+            order = trainer.order_for(task)
+        learner = trainer.learner
+        return Replay(
+            task,
+            order,
+            learner.hardware,
+            lambda: trainer.journal,
+            self.turns.take,
+            learner.modes.enter_training,
+        )
+
     def start(self, steps: int | None) -> None:
         """Claims the folder, in the caller's thread so that a refusal is the caller's."""
         self._claim()
@@ -56,7 +76,7 @@ class Driver:
 
     def train_here(self) -> None:
         def can_abandon() -> bool:
-            return self.trainer.phase in ("reading", "computing", "evaluating")
+            return self.trainer.phase in ("reading", "computing", "evaluating", "checking", "diagnosing")
 
         with interrupts_deferred(self.ask_to_pause, can_abandon):
             self._train()
@@ -113,9 +133,13 @@ class Driver:
         try:
             with self.turns.take():
                 try:
-                    self._guarded(lambda: trainer.train(self._should_stop, self._take_a_break))
+                    trainer.begin()
+                    while not self._guarded(self._train_on) and self.error is None:
+                        pass  # a fault has been dealt with
                 finally:
-                    self._guarded(trainer.save)
+                    # Weights that have blown up are no use, and would crowd out a good checkpoint.
+                    if self.error is None or self.error.fault.kind not in ("divergence", "device"):
+                        self._guarded(trainer.save)
                     self._stop(trainer.step - first)
             self.on_stop()
         finally:
@@ -124,14 +148,21 @@ class Driver:
                 if not self._running:
                     self._stopped.set()
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    def _train_on(self) -> None:
+        self.faults.look_ahead()
+        self.trainer.train(self._should_stop, self._take_a_break)
+
+    def _guarded(self, work: Callable[[], None]) -> bool:
+        """Whether it ended well."""
         try:
             work()
         except Exception as error:
-            if self.error is None:
-                self.error = TrainingError(faults.describe(error, self.trainer))
-                self.error.__cause__ = faults.original(error)
-                self.trainer.journal.note("fault", fault=to_json(self.error.fault))
+            caught = error
+        else:
+            return True
+        # Outside the handler, or every error in a replay would be chained to this one.
+        self.error = self.error or self.faults.meet(caught, self.on_break)
+        return False
 
     def _stop(self, steps: int) -> None:
         model = self.trainer.learner.model

@@ -2,44 +2,42 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import torch
 
-from ..reading.feed import Feed
-from ..reading.order import in_turn
+from ..reading.order import Request
 from ..reading.reader import Part
 from ..reading.seeds import derive, globals_kept
-from .layers import Weights
-from .learner import Learner
+from .hardware import Hardware
+from .losses import call_loss
 from .task import Task
 
 
+@dataclass
 class Batches:
     """A data set's batches in order, on the device. It can be gone through more than once."""
 
-    def __init__(self, learner: Learner, feed: Feed | None, batch_size: int) -> None:
-        self._learner, self._feed, self._batch_size = learner, feed, batch_size
-        self.dataset = feed.reader.dataset if feed else ()
+    dataset: Any
+    requests: Sequence[Request]
+    read: Callable[[Iterable[Request]], Iterator[list[Part]]]
+    to_device: Callable[[Any], Any]
+    in_hand: Request | None = None
 
     def __len__(self) -> int:
-        return math.ceil(len(self.dataset) / self._batch_size)
+        return len(self.requests)
 
     def __iter__(self) -> Iterator[Any]:
-        for part in self.parts():
-            yield self._learner.task.to_device(part.data, self._learner.hardware.move)
-
-    def parts(self) -> Iterator[Part]:
-        if self._feed is None:
-            return
-        batches = self._feed.batches(in_turn(len(self.dataset), self._batch_size))
-        for _ in range(len(self)):
+        batches = self.read(self.requests)
+        for self.in_hand in self.requests:  # noqa: B020
             with globals_kept():  # as if workers had read it
                 (part,) = next(batches)
-            yield part
+            yield self.to_device(part.data)
+        self.in_hand = None
 
 
 def evaluates(task: Task) -> bool:
@@ -53,46 +51,52 @@ def criterion(task: Task) -> tuple[str, str] | None:
     return task.best or (("val_loss", "min") if task.evaluate is None else None)
 
 
-def evaluate(learner: Learner, batches: Batches, weights: Weights | None = None) -> dict[str, Any]:
-    task = learner.task
-    with _evaluating(learner, weights):
-        if task.evaluate is None:
-            return _mean_loss(learner, batches)
-        with learner.hardware.autocast():
-            results = task.evaluate(learner.model, batches)
-    if not isinstance(results, Mapping):
-        raise TypeError(
-            f'`evaluate` must return a dict such as {{"mae": 0.3}}, not {type(results).__name__}.'
-        )
-    return {str(name): _number_if_one(value) for name, value in results.items()}
+@dataclass(frozen=True)
+class Evaluator:
+    """It leaves the model in eval mode and the generators seeded: the caller puts them back."""
 
+    task: Task
+    hardware: Hardware
+    seed: int
 
-def preview(learner: Learner, batches: Batches) -> Mapping[str, Any]:
-    if type(learner.task).preview is Task.preview:
-        return {}
-    with _evaluating(learner), learner.hardware.autocast():
-        return learner.task.preview(batches)
+    def scores(self, batches: Batches) -> dict[str, Any]:
+        task = self.task
+        with self._evaluating():
+            results = (
+                self._mean_loss(batches) if task.evaluate is None else task.evaluate(task.model, batches)
+            )
+        if not isinstance(results, Mapping):
+            raise TypeError(
+                f'`evaluate` must return a dict such as {{"mae": 0.3}}, not {type(results).__name__}.'
+            )
+        return {str(name): _number_if_one(value) for name, value in results.items()}
 
+    def in_full(self, batches: Batches) -> dict[str, Any]:
+        """As during training: with the task's preview, and with the score that `best` names."""
+        results = self.scores(batches)
+        if (best := criterion(self.task)) and not isinstance(results.get(best[0]), float):
+            raise ValueError(f"`best` names {best[0]!r}, but the evaluation gave: {', '.join(results)}.")
+        with self._evaluating():
+            return {**results, **self.task.preview(batches)}
 
-@contextmanager
-def _evaluating(learner: Learner, weights: Weights | None = None) -> Iterator[None]:
-    if weights is None and learner.average:
-        weights = learner.average.weights
-    with learner.looking(weights), torch.no_grad():
-        learner.model.eval()
-        learner.hardware.seed(derive(learner.seed, "evaluation"))
-        yield
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        self.task.model.eval()
+        self.hardware.seed(derive(self.seed, "evaluation"))
+        with torch.no_grad(), self.hardware.autocast():
+            yield
 
-
-def _mean_loss(learner: Learner, batches: Batches) -> dict[str, float]:
-    sums: defaultdict[str, float] = defaultdict(float)
-    counts: Counter[str] = Counter()
-    for number, part in enumerate(batches.parts()):
-        losses = learner.losses(part, derive(learner.seed, "evaluation", number))
-        for name, value in {**losses.logged, "loss": losses.total}.items():
-            sums[name] += float(value) * len(part.indices)
-            counts[name] += len(part.indices)
-    return {f"val_{name}": sums[name] / counts[name] for name in sums}
+    def _mean_loss(self, batches: Batches) -> dict[str, float]:
+        sums: defaultdict[str, float] = defaultdict(float)
+        counts: Counter[str] = Counter()
+        for number, batch in enumerate(batches):
+            self.hardware.seed(derive(self.seed, "evaluation", number))
+            samples = len(batches.requests[number].indices)
+            losses = call_loss(self.task.loss, self.task.model, batch, samples)
+            for name, value in {**losses.logged, "loss": losses.total}.items():
+                sums[name] += float(value) * samples
+                counts[name] += samples
+        return {f"val_{name}": sums[name] / counts[name] for name in sums}
 
 
 def _number_if_one(value: Any) -> Any:

@@ -1,53 +1,233 @@
-"""Describes what stopped the loop."""
+"""What a run does about an error in its loop: it has it diagnosed, records it, and perhaps carries on."""
 
-import math
-import traceback
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
-from ..diagnosis.fault import Fault
+import torch
+from torch import nn
+
+from ..diagnosis.case import diagnose
+from ..diagnosis.divergence import Past
+from ..diagnosis.fault import Fault, TrainingError, to_json
+from ..diagnosis.incident import Draft, Incident
+from ..diagnosis.preflight import preflight
+from ..diagnosis.stale import stale_code
+from ..diagnosis.trial import Clock
+from ..notices import counted, say, warn
 from ..reading.reader import ReadError
-from ..reading.sources import source_of
-from ..samples import SampleRef
+from .hardware import Hardware
 from .loop import NotFiniteError, Trainer
+from .replay import Replay
+from .skips import places_of
 
-_RETRY = "nothing was changed: mend the cause, then run.train() tries the step again"
-_KINDS = {"reading": "reader", "evaluating": "evaluation", "saving": "storage"}
+_KINDS = {"reading": "reader", "computing": "model", "updating": "update", "evaluating": "evaluation"}
+_PREFLIGHT_SECONDS = 4.0
+_SEARCH_SECONDS = (30, 600)  # the least and the most
+_SEARCH_STEPS = 50
+_LEAST_SKIPS, _SHARE_OF_SKIPS = 10, 0.05
 
 
-def original(error: Exception) -> BaseException | None:
-    if isinstance(error, NotFiniteError):
-        return None
-    return error.__cause__ if isinstance(error, ReadError) else error
+class ForeseenError(Exception):
+    def __init__(self, found: Incident | Fault) -> None:
+        self.found = found
 
 
-def describe(error: Exception, trainer: Trainer) -> Fault:
-    task, step, cause = trainer.learner.task, trainer.step, original(error)
-    split, stage, indices = "train", None, []
-    if isinstance(error, ReadError):
-        split, stage, indices = error.split, error.stage, error.indices
-    elif trainer.phase in ("computing", "updating") or cause is None:
-        indices = trainer.plan.request(step).indices
-    if isinstance(error, NotFiniteError):
-        names = [
-            name
-            for (kind, name), value in error.numbers.items()
-            if kind == "term" and not math.isfinite(value)
-        ]
-        loss = error.numbers["loss", "loss"]
-        kind, headline = (
-            "not_finite",
-            "a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}",
+class Faults:
+    def __init__(self, trainer: Trainer, replay: Callable[[], Replay]) -> None:
+        self._trainer, self._replay = trainer, replay
+        self.is_cleared = not trainer.options.preflight
+        self._replays = 0
+        self.incident: Incident | None = None
+
+    @property
+    def doing(self) -> str:
+        return {
+            "checking": "trying what would otherwise fail late",
+            "diagnosing": f"looking for the cause of a fault: replay {self._replays:,}",
+        }.get(self._trainer.phase, "")
+
+    def tell_of_edits(self, is_retry: bool) -> None:
+        """On a retry, the fault will."""
+        for advice in () if is_retry else self._edits():
+            say(advice)
+
+    def _edits(self) -> list[str]:
+        with suppress(Exception):  # it looks into users' objects, and is only a hint
+            swaps = stale_code(self._trainer.learner.task).items()
+            return [
+                f"{name} has been edited, but the task still holds the old one. Swap it: {line}"
+                for name, line in swaps
+            ]
+        return []
+
+    def look_ahead(self) -> None:
+        """Before step 0: raises what would otherwise fail late, and warns of the rest."""
+        trainer = self._trainer
+        if self.is_cleared or trainer.step:
+            return
+        trainer.save()
+        trainer.folder.checkpoints.verify(0)
+        trainer.phase = "checking"
+        for found in preflight(self._replay(), _PREFLIGHT_SECONDS, trainer.plan.course.length):
+            if isinstance(found, Incident) or found.severity == "error":
+                raise ForeseenError(found)
+            if not any(
+                event["fault"]["headline"] == found.headline for event in trainer.journal.of_kind("fault")
+            ):
+                self._record(found)
+                warn(str(found).removeprefix("warning: "))
+        self.is_cleared = True
+
+    def meet(self, error: Exception, on_replay: Callable[[], None]) -> TrainingError | None:
+        """Records the fault. `None` if it has been dealt with, so that training goes on."""
+        trainer, found = (
+            self._trainer,
+            error.found if isinstance(error, ForeseenError) else self._incident(error),
         )
-        headline += f", in {', '.join(names)}" if names else ""
-    else:
-        kind, headline = _KINDS.get(trainer.phase, "model"), f"{type(cause).__name__}: {cause}"
-    dataset = task.train if split == "train" else task.val
-    return Fault(
-        kind=kind,
-        headline=headline,
-        step=step,
-        epoch=step // trainer.plan.order.steps_per_epoch,
-        stage=stage,
-        suspects=tuple(SampleRef(index, source_of(dataset, index), split) for index in indices),
-        help=(_RETRY,),
-        traceback="".join(traceback.format_exception(cause)) if cause else "",
-    )
+        self.incident = None
+        if isinstance(found, Fault):
+            fault = replace(
+                found, step=0, help=(*found.help, "then run.train(); or give Run preflight=False")
+            )
+        else:
+            self.incident, self._replays, trainer.phase = found, 0, "diagnosing"
+            draft = self._diagnosed(found, on_replay)
+            is_mended = self._mend(found, draft)
+            if not is_mended:
+                self._advise(found, draft)
+            epoch = trainer.step // trainer.plan.order.steps_per_epoch
+            fault = draft.finished(found, epoch=epoch, severity="warning" if is_mended else "error")
+        self._record(fault)
+        if fault.severity == "warning":
+            return None
+        raised = TrainingError(fault)
+        raised.__cause__ = getattr(found, "error", None)
+        return raised
+
+    def _record(self, fault: Fault) -> None:
+        places = places_of(fault.samples, self._trainer.plan.order)
+        self._trainer.journal.note("fault", fault=to_json(fault), places=places)
+
+    def _incident(self, error: Exception) -> Incident:
+        trainer, step = self._trainer, self._trainer.step
+        if isinstance(error, NotFiniteError):
+            losses = {
+                name: value for (kind, name), value in error.numbers.items() if kind in ("loss", "term")
+            }
+            return Incident("not_finite", step, trainer.plan.request(step), losses=losses)
+        kind = _KINDS.get(trainer.phase, "storage" if trainer.phase == "saving" else "run")
+        incident = Incident(kind, step, error=error)
+        if isinstance(error, ReadError):
+            incident = replace(incident, error=error.__cause__, stage=error.stage)
+        if kind == "evaluation":
+            return replace(incident, split="val", request=getattr(trainer.evaluated, "in_hand", None))
+        with suppress(Exception):  # it may be the sampler that raises
+            return replace(
+                incident, request=trainer.plan.request(step) if kind in ("reader", "model") else None
+            )
+        return incident
+
+    def _diagnosed(self, incident: Incident, on_replay: Callable[[], None]) -> Draft:
+        def count(replays: int) -> None:
+            self._replays = replays
+            on_replay()
+
+        trainer, (least, most) = self._trainer, _SEARCH_SECONDS
+        step_seconds = (trainer.journal.history.latest("step_seconds") or (0, 0.0))[1]
+        clock = Clock(min(max(_SEARCH_STEPS * step_seconds, least), most), count)
+        if trainer.learner.hardware.is_ruined():
+            return self._after_ruin(incident, clock)
+        trainer.learner.drop_gradients()
+        past = Past(trainer.journal.history, trainer.folder.checkpoints, trainer.plan.base_rate(trainer.step))
+        with suppress(Exception):  # the data set may have changed its size
+            return diagnose(self._replay(), incident, clock, past)
+        return Draft.of(incident)
+
+    def _after_ruin(self, incident: Incident, clock: Clock) -> Draft:
+        """The device reports an error late, so each step since the last verdict is tried, on the CPU."""
+        trainer, draft = self._trainer, Draft.of(incident)
+        state = trainer.folder.checkpoints.newest(up_to=trainer.step)
+        with suppress(Exception):
+            task = copy.copy(trainer.learner.task)
+            task.model = _on_the_cpu(task.model, state["model"])  # type: ignore[index]
+            replay = replace(
+                self._replay(), task=task, hardware=Hardware.of(task.model), enter_training=task.model.train
+            )
+            for step in range(trainer.step, trainer.last_begun + 1):
+                found = diagnose(
+                    replay, replace(incident, request=replay.request(step), split="train"), clock
+                )
+                if not found.suspects:
+                    draft = found
+                    break
+        saved = state["step"] if state else 0
+        draft.kind = "device"
+        draft.notes.append("the GPU can't be used again in this process, so the replay ran on the CPU")
+        draft.help.append(
+            f"restart the kernel, and give Run folder={str(trainer.folder.path)!r}, resume=True. That goes back to "
+            f"step {saved:,}, and costs {counted(trainer.step - saved, 'step')}"
+        )
+        return draft
+
+    def _mend(self, incident: Incident, draft: Draft) -> bool:
+        trainer, plan = self._trainer, self._trainer.plan
+        if draft.least_batch and self._is_short_by_skips(incident):
+            plan.course.change(trainer.step, "least_batch", draft.least_batch)
+            draft.help = [
+                f"skips left it so short: from here on, such a batch is filled up to {draft.least_batch}"
+            ]
+            return True
+        if trainer.options.on_fault != "skip" or not draft.samples or draft.kind == "device":
+            return False
+        split = draft.samples[0].split
+        skipped, size = plan.skips.at(trainer.step, split), self._replay().epoch_size(split)
+        most = trainer.options.most_skipped or min(max(_LEAST_SKIPS, int(size * _SHARE_OF_SKIPS)), size // 2)
+        if len(skipped) + len(draft.samples) > most or skipped.issuperset(
+            sample.index for sample in draft.samples
+        ):
+            draft.notes.append(
+                f"too many samples are bad: {len(skipped):,} are skipped, and most_skipped is {most:,}"
+            )
+            return False
+        plan.skips.add(trainer.step, draft.samples, plan.order)
+        draft.help.append("skipped, and the run went on")
+        return True
+
+    def _is_short_by_skips(self, incident: Incident) -> bool:
+        plan, step = self._trainer.plan, incident.foreseen_step or self._trainer.step
+        whole = plan.order.request(step, plan.course.at("micro_batch", step))
+        is_new = plan.course.at("least_batch", step) is None
+        return is_new and incident.split == "train" and len(plan.request(step).indices) < len(whole.indices)
+
+    def _advise(self, incident: Incident, draft: Draft) -> None:
+        if incident.foreseen_step is not None:
+            draft.notes.append(
+                f"this was found before training began: step {incident.foreseen_step:,} would meet it"
+            )
+        elif not self.is_cleared and incident.kind == "evaluation":
+            draft.notes.append("this was found before training began, by trying the evaluation")
+        if incident.kind == "not_finite":
+            draft.notes.append(
+                "the update was not applied: weights, buffers and optimiser are as before the step"
+            )
+        draft.help = self._edits() + draft.help
+        if draft.samples:
+            draft.help.append(f"run.skip() sets {'it' if len(draft.samples) == 1 else 'them'} aside")
+        if draft.kind == "divergence":
+            draft.help.append("then run.train() carries on")
+        elif draft.kind != "device":
+            mended = "that, or once the cause is mended" if draft.help else "mending the cause"
+            draft.help.append(f"after {mended}, run.train() carries on from this step")
+
+
+def _on_the_cpu(model: nn.Module, weights: dict[str, torch.Tensor]) -> nn.Module:
+    """A copy with a checkpoint's weights, made without touching the device."""
+    copies = {
+        id(tensor): nn.Parameter(weights[name], tensor.requires_grad)
+        if isinstance(tensor, nn.Parameter)
+        else weights[name]
+        for name, tensor in model.state_dict(keep_vars=True).items()
+    }
+    return copy.deepcopy(model, copies)

@@ -59,6 +59,15 @@ class Hardware:
 
         return psutil.Process().memory_info().rss
 
+    def is_ruined(self) -> bool:
+        """After an assert in a CUDA kernel, every call in this process fails."""
+        try:
+            if self.device.type == "cuda":
+                torch.cuda.synchronize(self.device)
+        except RuntimeError:
+            return True
+        return False
+
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = _AUTOCAST[self.precision]
         return nullcontext() if dtype is None else torch.autocast(self.device.type, dtype)

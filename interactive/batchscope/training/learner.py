@@ -13,6 +13,7 @@ from ..reading.seeds import derive
 from . import gradients
 from .averaging import MovingAverage
 from .buffers import BufferSnapshot
+from .evaluation import Evaluator
 from .hardware import Hardware
 from .layers import Freezer, Modes, Weights, modes_kept, weights_swapped
 from .losses import Losses, call_loss
@@ -117,7 +118,13 @@ class Learner:
         return sum(parameter._version for parameter in self._everything)
 
     @contextmanager
-    def looking(self, weights: Weights | None = None) -> Iterator[None]:
+    def evaluating(self, weights: Weights | None = None) -> Iterator[Evaluator]:
+        """With those weights, or else the moving average if there is one."""
+        with self._looking(weights or (self.average.weights if self.average else None)):
+            yield Evaluator(self.task, self.hardware, self.seed)
+
+    @contextmanager
+    def _looking(self, weights: Weights | None) -> Iterator[None]:
         """Whatever runs the model in here leaves its buffers, its modes and the generators as they were."""
         self.buffers.take()
         swap = weights_swapped(self.model, weights) if weights else nullcontext()

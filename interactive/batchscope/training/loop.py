@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass
 import torch
 
 from ..reading.feed import Feed
-from ..reading.order import Order
+from ..reading.order import Order, in_turn
 from ..store.checkpoints import State
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from . import evaluation
+from .hardware import Hardware
 from .learner import Learner
 from .options import Checkpoints, Evaluation, Recipe
 from .plan import Plan
@@ -20,6 +21,8 @@ from .records import Pending, Recorder, fetch
 from .saving import SaveClock
 from .schedules import Plateau
 from .scoreboard import Scoreboard
+from .settings import model_contradictions
+from .skips import Skips, order_of
 from .spans import in_steps
 from .supply import Supply
 from .task import Task, training_reader, validation_reader
@@ -40,6 +43,9 @@ class Options:
     workers: int | str
     evaluation: Evaluation
     checkpoints: Checkpoints
+    on_fault: str
+    most_skipped: int | None
+    preflight: bool
 
 
 class Trainer:
@@ -50,10 +56,11 @@ class Trainer:
     ) -> None:
         self.learner, self.plan, self.options = learner, plan, options
         self.folder, self.journal = folder, journal
-        self.step = 0
+        self.step = self.last_begun = 0
         self.phase = "idle"
         self.scores = Scoreboard()
         self.supply: Supply | None = None
+        self.evaluated: evaluation.Batches | None = None
         self.evaluate_every = max(in_steps(options.evaluation.every, plan.order.steps_per_epoch), 1)
         self._recorder = Recorder(folder, journal)
         self._save_clock = SaveClock(options.checkpoints, plan.order.steps_per_epoch)
@@ -63,7 +70,6 @@ class Trainer:
 
     def train(self, should_stop: Callable[[int], bool], take_a_break: Callable[[], None]) -> None:
         """`take_a_break` is called between steps, at times when others may use the model."""
-        self._begin()
         try:
             with self.learner.hardware.generators_kept(), torch.enable_grad():
                 while True:
@@ -86,16 +92,16 @@ class Trainer:
 
     def _take_step(self, step: int) -> None:
         learner, clock = self.learner, time.perf_counter
+        self.phase, self.last_begun = "reading", step
         supply = self._supply()
         started = clock()
-        self.phase = "reading"
         batch = supply.batch(step, self.plan.course.length)
         read = clock()
         try:
             self.phase = "computing"
             outcome = learner.backward(batch, step)
-            rate = self.plan.rate(step, self.scores.plateaus)
             self.phase = "updating"
+            rate = self.plan.rate(step, self.scores.plateaus)
         except BaseException:
             learner.buffers.restore()
             raise
@@ -125,6 +131,19 @@ class Trainer:
             self._recorder.step(self.step, step)
             self.step += 1
 
+    def rewind(self, step: int) -> None:
+        """Goes back to a checkpoint, and drops those after it."""
+        state = self.folder.checkpoints.load(step) if step in self.folder.checkpoints.steps() else None
+        if state is None:
+            steps = ", ".join(f"{step:,}" for step in self.folder.checkpoints.steps())
+            raise ValueError(
+                f"There is no checkpoint of step {step!r}. The run has those of: {steps or 'none'}."
+            )
+        if differences := list(model_contradictions(state["model"], self.learner.model)):
+            raise ValueError(f"The model has been changed since step {step:,}: {'; '.join(differences)}.")
+        self.load(state)
+        self.save()
+
     def _undo_update(self, half_done: bool) -> None:
         self.learner.buffers.restore()
         if half_done and (state := self.folder.checkpoints.newest(up_to=self.step)) is not None:
@@ -137,15 +156,11 @@ class Trainer:
         feed = None
         if task.val is not None:
             feed = self._supply().validation(lambda: validation_reader(task, self.learner.seed, task.val))
-        batches = self.batches_for_evaluation(feed)
-        self.phase = "evaluating"
-        results = evaluation.evaluate(self.learner, batches)
-        shown = evaluation.preview(self.learner, batches)
-        criterion = evaluation.criterion(task)
-        if criterion and not isinstance(results.get(criterion[0]), float):
-            raise ValueError(f"`best` names {criterion[0]!r}, but the evaluation gave: {', '.join(results)}.")
-        self.phase = "saving"
-        self._recorder.evaluation(self.step - 1, {**results, **shown}, time.perf_counter() - started)
+        self.phase, self.evaluated = "evaluating", self.batches_for_evaluation(feed)
+        with self.learner.evaluating() as evaluator:
+            results = evaluator.in_full(self.evaluated)
+        self.phase, self.evaluated, criterion = "saving", None, evaluation.criterion(task)
+        self._recorder.evaluation(self.step - 1, results, time.perf_counter() - started)
         self.scores.evaluated_step = self.step
         if criterion:
             (name, direction), schedule = criterion, self.plan.schedule
@@ -153,8 +168,13 @@ class Trainer:
             self.scores.enter(self.step, results[name], direction, self.options.evaluation.min_delta, plateau)
 
     def batches_for_evaluation(self, feed: Feed | None) -> evaluation.Batches:
-        size = self.plan.course.at("micro_batch", self.step) or self.plan.order.batch_size
-        return evaluation.Batches(self.learner, feed, min(size, self.plan.order.batch_size))
+        task, most, move = self.learner.task, self.plan.order.batch_size, self.learner.hardware.move
+        if feed is None:
+            return evaluation.Batches((), [], lambda _: iter(()), move)
+        dataset, size = feed.reader.dataset, min(self.plan.course.at("micro_batch", self.step) or most, most)
+        skipped = self.plan.skips.at(self.step, "val") if dataset is task.val else frozenset()
+        requests = list(in_turn(len(dataset), size, skipped))
+        return evaluation.Batches(dataset, requests, feed.batches, lambda batch: task.to_device(batch, move))
 
     def _rest(self, take_a_break: Callable[[], None], phase: str = "resting") -> None:
         if time.monotonic() >= self._next_flush:
@@ -185,20 +205,20 @@ class Trainer:
         self.step = self._saved_step = state["step"]
         self.journal.rewind(self.step)
 
-    def refit(self, task: Task, recipe: Recipe) -> None:
+    def refit(self, task: Task, recipe: Recipe, hardware: Hardware | None = None) -> None:
         """Takes in another task, or edits to this one: a new model, layer, sampler or transform."""
         older, order = self.learner, self.order_for(task)
-        if not older.is_current(task):
-            learner = Learner(task, recipe, older.hardware, older.seed, order.steps_per_epoch)
+        if hardware or not older.is_current(task):
+            learner = Learner(task, recipe, hardware or older.hardware, older.seed, order.steps_per_epoch)
             learner.inherit(older, by_name=task.model is not older.model)
             self.learner = learner
         self.learner.hardware.place(task.model)
-        self.plan.order = order
+        self.plan.order, self.plan.skips = order, Skips(self.journal, task)
         self.dismiss_workers()
 
     def order_for(self, task: Task) -> Order:
         order = self.plan.order
-        refitted = Order(len(task.train), order.batch_size, order.seed, task.sampler)
+        refitted = order_of(task, order.batch_size, order.seed, self.journal, order.size)
         if (refitted.size, refitted.epoch_size) != (order.size, order.epoch_size):
             raise ValueError(
                 f"The run's steps are laid out for {order.size:,} samples, {order.epoch_size:,} to an epoch, "
@@ -253,7 +273,7 @@ class Trainer:
             self.supply.close()
             self.supply = None
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         self.learner.modes.enter_training()
         self._save_clock.restart()
         self._next_break = 0.0

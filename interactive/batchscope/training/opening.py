@@ -11,10 +11,13 @@ import torch
 
 from .. import __version__
 from ..notices import listed, say
+from ..reading.order import Order
 from ..store.folder import RunFolder, RunFolderError
 from ..store.journal import Journal
 from .loop import Trainer
 from .settings import contradictions, model_contradictions
+from .skips import order_of
+from .task import Task
 
 PathLike = str | os.PathLike[str]
 
@@ -38,6 +41,18 @@ def find_folder(folder: PathLike | None, resume: bool | PathLike) -> RunFolder |
                 f"{found.path} already holds a run. Give resume=True to carry on with it, or another folder."
             )
     return found
+
+
+def order_to_resume(fresh: Order, task: Task, folder: RunFolder | None, resume: bool | PathLike) -> Order:
+    """The saved run's own, if the data set lacks only samples that it had blamed."""
+    if not isinstance(resume, bool) and not (folder and folder.holds_a_run()):
+        folder = RunFolder(Path(resume))
+    if not resume or folder is None or not folder.holds_a_run():
+        return fresh
+    size = folder.settings()["settings"]["training samples"]
+    return (
+        fresh if size == fresh.size else order_of(task, fresh.batch_size, fresh.seed, folder.journal(), size)
+    )
 
 
 def has_trained(journal: Journal) -> bool:

@@ -15,6 +15,7 @@ class Progress:
     steps: int
     steps_per_epoch: int
     evaluating: bool = False
+    doing: str = ""  # while it is running, but not training
     lr: float | None = None
     hardware: str = ""
     memory: int | None = None  # bytes: on the GPU if there is one, and otherwise the process's

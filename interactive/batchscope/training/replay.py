@@ -1,13 +1,15 @@
 """Does any part of any step again, and leaves all as it was. Inspectors and diagnosis stand on this."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..imprints import snapshot, state_kept
 from ..reading.order import Order, Request, in_turn_at
@@ -21,10 +23,14 @@ from ..values.boxes import Boxes
 from ..values.images import norms_in
 from ..values.painter import Depiction, Painter
 from .course import Course
+from .evaluation import Batches, Evaluator
+from .gradients import gradients_of, norm_of
 from .hardware import Hardware
 from .layers import Weights, weights_swapped
 from .losses import Losses, call_loss
+from .plan import request_of
 from .progress import pace
+from .skips import Skips
 from .task import Task, training_reader, validation_reader
 
 
@@ -46,6 +52,7 @@ class Replay:
     enter_training: Callable[[], object] = lambda: None
     weights: Callable[[], Weights | None] = lambda: None
     collates: bool = True
+    _read: tuple[int, Course, Skips] | None = field(default=None, init=False)
 
     # Steps
 
@@ -60,8 +67,8 @@ class Replay:
 
     def steps(self, split: str = "train") -> int:
         if self.journal and split == "train":
-            return Course(self.journal()).length
-        return -(-self.epoch_size(split) // self.order.batch_size)
+            return self._course_and_skips()[0].length
+        return self.steps_per_epoch(split)
 
     def epoch_size(self, split: str = "train") -> int:
         return self.order.epoch_size if split == "train" else len(self.reader(split).dataset)
@@ -89,11 +96,19 @@ class Replay:
             raise IndexError(f"There is no step {step!r}: they go from 0 to {self.steps() - 1:,}.")
         return int(step)
 
+    def steps_per_epoch(self, split: str) -> int:
+        return -(-self.epoch_size(split) // self.order.batch_size)
+
     def request(self, step: int, split: str = "train") -> Request:
         if split != "train":
             return in_turn_at(step, self.epoch_size(split), self.order.batch_size)
         with self.reading() if self.order.sampler is not None else nullcontext():
-            return self.order.request(step, self._setting("micro_batch", step))
+            if self.journal is None:
+                return self.order.request(step)
+            return request_of(step, self.order, *self._course_and_skips())
+
+    def skipped(self, split: str) -> frozenset[int]:
+        return self._course_and_skips()[1].at(math.inf, split) if self.journal else frozenset()
 
     def recorded(self, step: int) -> StepDetails | None:
         with self.turn():
@@ -108,8 +123,16 @@ class Replay:
             return None, None
         return (1 - found["waiting_share"]) / found["samples_per_second"], found["waiting_share"]
 
+    def _course_and_skips(self) -> tuple[Course, Skips]:
+        """Read again only once the journal has more to say."""
+        assert self.journal is not None
+        journal = self.journal()
+        if self._read is None or self._read[0] != len(journal.events):
+            self._read = len(journal.events), Course(journal), Skips(journal, self.task)
+        return self._read[1:]
+
     def _setting(self, name: str, step: int) -> Any:
-        return Course(self.journal()).at(name, step) if self.journal else None
+        return self._course_and_skips()[0].at(name, step) if self.journal else None
 
     # Reading
 
@@ -176,7 +199,7 @@ class Replay:
             weights = self.weights()
             with (
                 weights_swapped(model, weights) if weights else nullcontext(),
-                model_kept(model, self.task.loss),
+                model_kept(model, self.task.loss, self.task.evaluate),
             ):
                 self.enter_training()
                 yield
@@ -191,16 +214,60 @@ class Replay:
         """To be called while `computing`."""
         return self._losses(self.on_device(snapshot(part.data)), len(part.indices), seed)
 
-    def traced(self, part: Part, seed: int, values: bool = False, on_output: OnOutput | None = None) -> Pass:
+    def rehearse(self, part: Part, seed: int) -> tuple[dict[str, float], float]:
+        """Forwards and backwards. Gives the loss with its terms, and the gradients' norm."""
         with self.computing():
+            losses = self.losses(part, seed)
+            if losses.total.requires_grad or self.has_steps:  # in a run, one that has none is a fault
+                losses.total.backward()
+            norm = norm_of(gradients_of(self.task.model.parameters()), losses.total.device)
+            return {
+                name: value.item() for name, value in {"loss": losses.total, **losses.terms}.items()
+            }, norm.item()
+
+    def traced(
+        self,
+        part: Part,
+        seed: int,
+        values: bool = False,
+        on_output: OnOutput | None = None,
+        *,
+        evaluating: bool = False,
+        prepare: Callable[[nn.Module], object] = lambda _: None,
+    ) -> Pass:
+        def forward() -> Any:
+            if evaluating:
+                return self._evaluator.scores(self._only(part, data))
+            return self._losses(data, len(part.indices), seed).total
+
+        with self.computing():
+            prepare(self.task.model)
             data = self.on_device(snapshot(part.data))
-            return traced(
-                self.task.model,
-                lambda: self._losses(data, len(part.indices), seed).total,
-                {"batch": data},
-                values,
-                on_output,
-            )
+            return traced(self.task.model, forward, {"batch": data}, values, on_output)
+
+    def batches(
+        self, requests: list[Request], read: Callable[[Iterable[Request]], Iterator[list[Part]]]
+    ) -> Batches:
+        return Batches(self.task.val or (), requests, read, self.on_device)
+
+    def evaluate(self, batches: Batches, on_pass: Callable[[], None]) -> None:
+        """`on_pass` is called before each pass of the model."""
+        with self.computing(), ExitStack() as hooks:
+            if not isinstance(model := self.task.model, torch.jit.ScriptModule):
+                hooks.enter_context(model.register_forward_pre_hook(lambda *_: on_pass()))
+            self._evaluator.in_full(batches)
+
+    def evaluate_part(self, part: Part) -> None:
+        with self.computing():
+            self._evaluator.scores(self._only(part, self.on_device(snapshot(part.data))))
+
+    @property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.task, self.hardware, self.order.seed)
+
+    def _only(self, part: Part, data: Any) -> Batches:
+        request = Request(0, 0, [[(index, index) for index in part.indices]])
+        return Batches(self.task.val, [request], lambda _: iter([[part]]), lambda _: data)
 
     def _losses(self, data: Any, samples: int, seed: int) -> Losses:
         self.hardware.seed(seed)

@@ -1,22 +1,24 @@
 """`Run`: one training of a task, which can be paused, changed and resumed."""
 
-import copy
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from .. import display
+from ..diagnosis.debugging import debug_incident
 from ..nested import mapped
 from ..notices import counted, say, warn
 from ..reading.feed import Feed
 from ..reading.order import Order
+from ..samples import SampleRef
 from ..store.checkpoints import check_which, weights_in
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from . import arguments, opening, takeover
-from . import evaluation as evaluating
 from .base import BaseRun
 from .course import Course
 from .driver import Driver
@@ -31,6 +33,7 @@ from .progress import Progress, pace
 from .replay import Replay
 from .schedules import Schedule, bound
 from .settings import fixed_settings
+from .skips import Skips
 from .spans import positive
 from .standalone import replay_from_folder
 from .task import Task, map_style, validation_reader
@@ -52,6 +55,9 @@ class Run(BaseRun):
         tuned: Channels-last, mixed precision and a fused optimiser. Built-in tasks ask for it.
         folder: Where the run is kept. Left out: a new folder under `runs/`.
         resume: `True` carries on with the run in `folder`; a path carries on from a copy of that one.
+        on_fault: "pause", or "skip", which sets culprits aside and goes on.
+        most_skipped: How many samples "skip" may set aside. Left out: 5% or 10, but no more than half.
+        preflight: Whether to try, before step 0, what would otherwise fail late.
     """
 
     def __init__(
@@ -74,6 +80,9 @@ class Run(BaseRun):
         checkpoints: Checkpoints | None = None,
         folder: PathLike | None = None,
         resume: bool | PathLike = False,
+        on_fault: str = "pause",
+        most_skipped: int | None = None,
+        preflight: bool = True,
     ) -> None:
         arguments.check_task(task)
         own, self._given_optimizer = task.recipe(), optimizer
@@ -87,8 +96,13 @@ class Run(BaseRun):
             arguments.workers(workers),
             arguments.group(evaluation, Evaluation, "evaluation"),
             arguments.group(checkpoints, Checkpoints, "checkpoints"),
+            arguments.on_fault(on_fault),
+            None if most_skipped is None else positive(most_skipped, "most_skipped"),
+            preflight,
         )
         order = Order(len(task.train), positive(batch_size, "batch_size"), arguments.seed(seed), task.sampler)
+        asked = opening.find_folder(folder, resume)
+        order = opening.order_to_resume(order, task, asked, resume)
         changeable = {
             "steps": arguments.length(epochs, steps, order),
             "micro_batch": recipe.updates.micro_batch,
@@ -97,7 +111,6 @@ class Run(BaseRun):
         lr = None if lr is None else arguments.rate(lr)
         bound(recipe.schedule, order.steps_per_epoch)
         hardware = Hardware.choose(device, precision, recipe.tuned)
-        asked = opening.find_folder(folder, resume)
 
         rivals = takeover.rivals(task.model, asked)
         for rival in rivals:
@@ -108,7 +121,7 @@ class Run(BaseRun):
         with self._folder.locked():
             resuming = opening.bring_in(self._folder, resume)
             journal = self._folder.journal() if resuming else self._folder.blank_journal()
-            plan = Plan(order, Course(journal), recipe.schedule, rate)
+            plan = Plan(order, Course(journal), Skips(journal, task), recipe.schedule, rate)
             self._trainer = Trainer(learner, plan, self._folder, journal, options)
             begin = opening.resume if resuming else opening.start
             begin(self._trainer, fixed_settings(learner, plan, recipe), changeable)
@@ -148,6 +161,7 @@ class Run(BaseRun):
                 with driver.turns.take():
                     driver.refuse_if_retired()
                     self._refit(self.task)
+                    driver.faults.tell_of_edits(is_retry=self.state == "faulted")
                     driver.start(steps)
                 (driver.train_here if wait else driver.train_in_background)()
             else:
@@ -180,6 +194,8 @@ class Run(BaseRun):
         epochs: int | None = None,
         steps: int | None = None,
         micro_batch: int | None = None,
+        least_batch: int | None = None,
+        precision: str | None = None,
     ) -> None:
         """Changes the run from its next step on.
 
@@ -187,10 +203,15 @@ class Run(BaseRun):
             lr: Becomes the current rate, and scales the rest of the schedule and every group alike.
             epochs, steps: The run's new length in all. The schedule stretches to fit.
             micro_batch: The most samples in one forward pass.
+            least_batch: The fewest. A shorter batch borrows the samples that follow it.
+            precision: As for `Run`.
         """
         trainer, plan = self._trainer, self._trainer.plan
         rate = None if lr is None else arguments.rate(lr)
-        width = None if micro_batch is None else positive(micro_batch, "micro_batch")
+        given = {"micro_batch": micro_batch, "least_batch": least_batch}
+        widths = {name: positive(width, name) for name, width in given.items() if width is not None}
+        now = trainer.learner.hardware
+        hardware = None if precision is None else Hardware.choose(now.device, precision, now.tuned)
         with self._driver.changing():
             step = trainer.next_step
             if epochs is not None or steps is not None:
@@ -199,10 +220,50 @@ class Run(BaseRun):
                 plan.course.change(step, "steps", length)
             if rate is not None:
                 plan.pin_rate(step, rate, trainer.scores.plateaus)
-            if width is not None:
-                plan.course.change(step, "micro_batch", width)
-            if trainer.supply is not None and (width or epochs or steps):
+            for name, width in widths.items():
+                plan.course.change(step, name, width)
+            if hardware is not None:
+                self._refit(self.task, hardware)
+            if trainer.supply is not None and (widths or epochs or steps):
                 trainer.supply.drop_prefetched()
+
+    # After a fault
+
+    def skip(self, samples: Iterable[SampleRef | int] | None = None) -> None:
+        """Sets the fault's samples aside, or those given. The next `train()` carries on without them."""
+        fault, trainer = self.fault, self._trainer
+        if samples is None and not (fault and fault.samples):
+            why = "This fault is no sample's" if fault else "The run has no fault"
+            raise ValueError(f"{why}, so there is nothing to skip. run.skip(samples) skips those given.")
+        chosen = arguments.samples(fault.samples if samples is None and fault else samples, self.task)
+        with self._driver.changing():
+            trainer.plan.skips.add(trainer.next_step, chosen, trainer.plan.order)
+            trainer.dismiss_workers()
+            self._driver.error = None
+
+    def rewind(self, step: int | None = None, *, lr: float | None = None) -> None:
+        """Goes back to a checkpoint, and drops all that came after it.
+
+        Args:
+            step: Left out: the last good one after a divergence, and otherwise the newest before this step.
+            lr: From there on, the rate that the schedule scales, as `Run` takes it.
+        """
+        rate, fault = None if lr is None else arguments.rate(lr), self.fault
+        self.pause()
+        if step is None and (step := fault.checkpoint if fault else None) is None:
+            step = max((each for each in self._folder.checkpoints.steps() if each < self.step), default=0)
+        with self._driver.changing():
+            self._refit(self.task)
+            self._trainer.rewind(step)
+            if rate is not None:
+                self._trainer.plan.course.change(step, "lr", [rate, 1.0])
+            self._driver.error = None
+
+    def debug(self, debugger: Any = None) -> None:
+        """Replays the fault, and opens `pdb` where it raises, or else at the start of the loss."""
+        if self.state != "faulted" or (incident := self._driver.faults.incident) is None:
+            raise ValueError("The run has no fault to debug. run.reader(step).debug() steps into any stage.")
+        debug_incident(self._replay(), incident, debugger or display.debugger())
 
     @property
     def task(self) -> Task:
@@ -235,6 +296,7 @@ class Run(BaseRun):
             steps=steps,
             steps_per_epoch=order.steps_per_epoch,
             evaluating=trainer.phase == "evaluating",
+            doing=self._driver.faults.doing,
             lr=trainer.current_rate(),
             hardware=str(trainer.learner.hardware),
             memory=trainer.learner.hardware.memory(),
@@ -254,7 +316,8 @@ class Run(BaseRun):
                 raise ValueError("There is nothing to evaluate on: give `data`, or give the task a `val`.")
             feed = None if dataset is None else Feed(validation_reader(task, learner.seed, dataset), 0)
             weights = self.weights(which) if which == "best" else None
-            return evaluating.evaluate(learner, self._trainer.batches_for_evaluation(feed), weights)
+            with learner.evaluating(weights) as evaluator:
+                return evaluator.scores(self._trainer.batches_for_evaluation(feed))
 
     def weights(self, which: str = "best") -> dict[str, Any]:
         check_which(which)
@@ -271,25 +334,13 @@ class Run(BaseRun):
         return self._trainer.journal
 
     def _replay(self) -> Replay:
-        trainer, task = self._trainer, self.task
         if self._driver.retirement:
-            return replay_from_folder(task, self._folder, lambda: trainer.journal)
-        # A copy, so that the epoch in hand is not drawn again; but an edited sampler is what trains next.
-        order = copy.copy(trainer.plan.order)
-        if task.sampler is not order.sampler or len(task.train) != order.size:
-            order = trainer.order_for(task)
-        return Replay(
-            task,
-            order,
-            trainer.learner.hardware,
-            lambda: trainer.journal,
-            self._driver.turns.take,
-            trainer.learner.modes.enter_training,
-        )
+            return replay_from_folder(self.task, self._folder, lambda: self._journal)
+        return self._driver.replay()
 
-    def _refit(self, task: Task) -> None:
+    def _refit(self, task: Task, hardware: Hardware | None = None) -> None:
         optimizer = self._given_optimizer or task.recipe().optimizer  # which may be bound to its model
-        self._trainer.refit(task, replace(self._recipe, optimizer=optimizer))
+        self._trainer.refit(task, replace(self._recipe, optimizer=optimizer), hardware)
 
     def _wait(self) -> None:
         driver = self._driver

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from ..diagnosis.check import BATCH_SIZE, Check, Report
 from ..inspecting.debugger import ReaderDebugger
 from ..reading.order import Order
 from ..store.folder import RunFolder, RunFolderError
@@ -14,6 +15,7 @@ from .hardware import Hardware
 from .layers import Modes, Weights
 from .replay import Replay
 from .settings import model_contradictions
+from .skips import order_of
 from .task import Task, map_style
 
 
@@ -23,6 +25,11 @@ def reader(task_or_dataset: Any, index: int = 0, *, split: str = "train", seed: 
     if index not in range(size := len(replay.reader(split).dataset)):
         raise IndexError(f"There is no sample {index!r}: they go from 0 to {size - 1:,}.")
     return ReaderDebugger(replay, index, split=split)
+
+
+def check(task_or_dataset: Any, *, seed: int = 0) -> Report:
+    """Takes every sample through every stage, and reports what is wrong. It changes nothing."""
+    return Check(replay_of(task_or_dataset, BATCH_SIZE, seed)).report()
 
 
 def replay_of(task_or_dataset: Any, batch_size: int, seed: int) -> Replay:
@@ -43,7 +50,9 @@ def replay_of(task_or_dataset: Any, batch_size: int, seed: int) -> Replay:
 def replay_from_folder(task: Task, folder: RunFolder, journal: Callable[[], Journal]) -> Replay:
     """The model wears the newest checkpoint's weights while it is looked at, and then its own again."""
     settings = folder.settings()["settings"]
-    if len(task.train) != (size := settings["training samples"]):
+    size = settings["training samples"]
+    order = order_of(task, settings["batch_size"], settings["seed"], journal(), size)
+    if order.size != size:
         raise RunFolderError(f"The run has {size:,} training samples, but this task has {len(task.train):,}.")
 
     @lru_cache(maxsize=1)
@@ -55,7 +64,7 @@ def replay_from_folder(task: Task, folder: RunFolder, journal: Callable[[], Jour
 
     return Replay(
         task,
-        Order(size, settings["batch_size"], settings["seed"], task.sampler),
+        order,
         Hardware.of(task.model),
         journal,
         enter_training=Modes(task.model).enter_training,

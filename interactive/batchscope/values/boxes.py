@@ -10,6 +10,9 @@ from .fields import as_array, parts_of
 from .images import as_image
 
 _FORMATS = ("xyxy", "cxcywh", "xywh")
+_UNKNOWN = (np.inf, np.inf)
+
+Size = tuple[float, float]  # an image's width and height
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +22,7 @@ class Boxes:
     written: np.ndarray  # (N, 4), as in the sample
     labels: list[Any] | None
     ignored: np.ndarray
-    size: tuple[int, int]  # the image's width and height
+    size: Size
 
     def __len__(self) -> int:
         return len(self.corners)
@@ -31,8 +34,13 @@ class _Notation:
     format: str
     relative: bool
 
-    def corners(self, rows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        numbers = rows[:, self.first : self.first + 4] * (np.array(size * 2) if self.relative else 1)
+    def size_of(self, image: Size) -> Size:
+        return (1, 1) if self.relative and image == _UNKNOWN else image
+
+    def corners(self, rows: np.ndarray, size: Size) -> np.ndarray:
+        numbers = rows[:, self.first : self.first + 4] * (
+            np.array(self.size_of(size) * 2) if self.relative else 1
+        )
         place, sides = numbers[:, :2], numbers[:, 2:]
         if self.format == "cxcywh":
             return np.hstack([place - sides / 2, place + sides / 2])
@@ -44,17 +52,17 @@ class _Candidate:
     field: str
     rows: np.ndarray
     used: np.ndarray  # rows that are not padding
-    size: tuple[int, int]
+    size: Size
     format: str | None
     others: dict[str, Any]
 
 
-def find_boxes(samples: Sequence[Any]) -> list[Boxes | None]:
+def find_boxes(samples: Sequence[Any], needs_image: bool = True) -> list[Boxes | None]:
     """The samples are judged together, so that one bad box doesn't pass for another format.
 
     A sample, or its boxes, may say the format as `box_format` or `format`.
     """
-    candidates = [_candidate(sample) for sample in samples]
+    candidates = [_candidate(sample, needs_image) for sample in samples]
     notations: dict[int, _Notation] = {}
     for width in {found.rows.shape[1] for found in candidates if found}:
         alike = [found for found in candidates if found and found.rows.shape[1] == width]
@@ -62,10 +70,10 @@ def find_boxes(samples: Sequence[Any]) -> list[Boxes | None]:
     return [_boxes(found, notations[found.rows.shape[1]]) if found else None for found in candidates]
 
 
-def _candidate(sample: Any) -> _Candidate | None:
+def _candidate(sample: Any, needs_image: bool) -> _Candidate | None:
     parts = dict(parts_of(sample))
     image = next((image for part in parts.values() if (image := as_image(part)) is not None), None)
-    if image is None:
+    if image is None and needs_image:
         return None
     for name in sorted(parts, key=lambda name: "box" not in name.lower()):
         if (rows := as_array(parts[name])) is None:
@@ -76,7 +84,7 @@ def _candidate(sample: Any) -> _Candidate | None:
             said = getattr(sample, "box_format", None) or getattr(parts[name], "format", None)
             format = str(getattr(said, "name", said)).lower()
             used = ~((rows == 0) | (rows == -1)).all(axis=1)
-            size = image.shape[1], image.shape[0]
+            size = _UNKNOWN if image is None else (image.shape[1], image.shape[0])
             del parts[name]
             return _Candidate(name, rows[used].astype(float), used, size, format, parts)
     return None
@@ -101,8 +109,11 @@ def _fitting(notation: _Notation, alike: list[_Candidate]) -> int:
     count = 0
     for found in alike:
         corners = notation.corners(found.rows, found.size)
-        starts, ends = corners[:, :2], corners[:, 2:]
-        count += int(((starts >= -2) & (ends >= starts) & (ends <= np.add(found.size, 2))).all(axis=1).sum())
+        starts, ends, size = corners[:, :2], corners[:, 2:], notation.size_of(found.size)
+        slack = 0.01 if size == (1, 1) else 2
+        count += int(
+            ((starts >= -slack) & (ends >= starts) & (ends <= np.add(size, slack))).all(axis=1).sum()
+        )
     return count
 
 
@@ -121,4 +132,11 @@ def _boxes(found: _Candidate, notation: _Notation) -> Boxes:
         ):
             labels = column[found.used].tolist()
     written = found.rows[:, notation.first : notation.first + 4]
-    return Boxes(found.field, notation.corners(found.rows, found.size), written, labels, ignored, found.size)
+    return Boxes(
+        found.field,
+        notation.corners(found.rows, found.size),
+        written,
+        labels,
+        ignored,
+        notation.size_of(found.size),
+    )

@@ -33,5 +33,8 @@ def _boxes_changed(before: Any, after: Any) -> list[str]:
     old, new = (find_boxes([value])[0] for value in (before, after))
     if old is None or new is None or len(old) == len(new):
         return []
-    verb = "lost" if len(new) < len(old) else "gained"
-    return [f"{counted(abs(len(new) - len(old)), 'box', 'boxes')} {verb}: {len(old)} → {len(new)}"]
+    return [lost_or_gained(len(old), len(new))]
+
+
+def lost_or_gained(old: int, new: int) -> str:
+    return f"{'lost' if new < old else 'gained'} {counted(abs(new - old), 'box', 'boxes')}: {old} → {new}"

@@ -37,6 +37,10 @@ class Field:
     checksum: int = 0
 
     @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape if self.shape else self.text == "''"
+
+    @property
     def span(self) -> str:
         return "" if self.low is None else f"{self.low:.4g} to {self.high:.4g}"
 

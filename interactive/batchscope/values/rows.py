@@ -29,7 +29,8 @@ def rows_of(batch: Any, samples: Sequence[Any]) -> list[Any] | None:
     inside = children(batch)
     if inside is None and attributes(batch):
         return rows_of(attributes(batch), samples)
-    columns = [rows_of(part, samples) for _, part in inside or ()]
+    owners = next(filter(None, (_owners(name, part, count) for name, part in inside or ())), None)
+    columns = [_rows_by_owner(part, owners, count) or rows_of(part, samples) for _, part in inside or ()]
     if not any(columns):
         return None
     if any(len(column) != count for column in columns if column):
@@ -69,6 +70,20 @@ def _is_numbered(table: np.ndarray, count: int) -> bool:
     numbers = table[:, 0]
     in_order = np.isin(numbers, range(count)).all() and (np.diff(numbers) >= 0).all()
     return bool(in_order and table.dtype.kind == "f" and (len(table) != count or table.shape[1] == 6))
+
+
+def _owners(name: str, column: Any, count: int) -> list[int] | None:
+    """The same with the numbers in a field of their own, such as `batch_idx`."""
+    numbers = as_array(column) if "batch" in name else None
+    if numbers is None or numbers.ndim not in (1, 2) or numbers.size != len(numbers):
+        return None
+    return numbers.reshape(-1).astype(int).tolist() if np.isin(numbers, range(count)).all() else None
+
+
+def _rows_by_owner(part: Any, owners: list[int] | None, count: int) -> list[Any] | None:
+    if owners is None or getattr(part, "ndim", 0) not in (1, 2) or len(part) != len(owners):
+        return None
+    return [part[np.flatnonzero(np.equal(owners, row))] for row in range(count)]
 
 
 def _is_one_each(items: Sequence[Any], samples: Sequence[Any]) -> bool:

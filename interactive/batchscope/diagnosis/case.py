@@ -1,0 +1,224 @@
+"""From an incident to a fault: reproduce it, rule out what is no sample's doing, search, and explain."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..notices import counted, error_text, listed, shape_text
+from ..reading.reader import COLLATE
+from ..source_lines import line_of, users_frame
+from ..values.fields import fields_of
+from . import memory, overflows
+from .divergence import Divergence, Past
+from .finite_story import tell_of_values
+from .incident import Draft, Incident
+from .sample_story import SampleStory
+from .search import Finding, search
+from .shape_story import tell_of_op, tell_of_shapes
+from .trial import Attempt, Clock, OutOfTime, Trial
+
+if TYPE_CHECKING:
+    from ..training.replay import Replay
+
+
+def diagnose(replay: "Replay", incident: Incident, clock: Clock, past: Past | None = None) -> Draft:
+    """Whatever becomes of the search, the draft tells of the original error."""
+    draft = Draft.of(incident)
+    try:
+        Case(replay, incident, draft, clock, past).examine()
+    except OutOfTime:
+        draft.notes.append(f"the search for the cause was stopped after {clock.seconds:.0f} s")
+    except KeyboardInterrupt:
+        draft.notes.append("the search for the cause was interrupted")
+    except Exception as error:
+        draft.notes.append(f"the search for the cause failed itself, with {error_text(error)}")
+    return draft
+
+
+class Case:
+    def __init__(
+        self, replay: "Replay", incident: Incident, draft: Draft, clock: Clock, past: Past | None
+    ) -> None:
+        self._replay, self._incident, self._draft, self._clock, self._past = (
+            replay,
+            incident,
+            draft,
+            clock,
+            past,
+        )
+
+    def examine(self) -> None:
+        incident, draft, request = self._incident, self._draft, self._incident.request
+        if request is None:
+            self._note_the_line(incident.error)
+            return
+        reader = self._replay.reader(incident.split)
+        draft.suspects = tuple(map(reader.refer, request.indices))
+        trials = [
+            Trial(self._replay, reader, request, self._clock, part) for part in range(len(request.parts))
+        ]
+        if memory.ran_out(incident.error) and incident.kind != "reader":
+            memory.let_go(incident.error)
+            memory.tell_of_memory(trials[0], draft)
+            return
+        failures = [(trial, attempt) for trial in trials if (attempt := trial.attempt(trial.slots)).failed]
+        if not failures:
+            self._note_the_line(incident.error)
+            draft.notes.append(
+                "it could not be reproduced: the same batch passes now, so no sample is blamed"
+            )
+        elif not self._is_the_precision(*failures[0]):
+            self._blame(failures)
+
+    def _blame(self, failures: list[tuple[Trial, Attempt]]) -> None:
+        (trial, failed), draft = failures[0], self._draft
+        divergence = self._divergence(trial, failed)
+        if divergence and (divergence.loss_blew_up or divergence.weights_blew_up):
+            divergence.tell(draft)
+            return
+        findings = [Finding() for _ in failures]
+        try:
+            for (each, attempt), finding in zip(failures, findings, strict=True):
+                search(each, attempt, finding)
+        finally:
+            guilty = dict.fromkeys(index for finding in findings for index in finding.guilty)
+            draft.samples = tuple(map(trial.reader.refer, guilty))
+            draft.suspects = () if guilty else draft.suspects
+        for (each, _), finding in zip(failures, findings, strict=True):
+            if finding.guilty:
+                self._explain_samples(each, finding)
+                return
+        if divergence:
+            divergence.tell(draft)
+        else:
+            self._explain_batch(trial, failed, findings[0])
+
+    def _is_the_precision(self, trial: Trial, failed: Attempt) -> bool:
+        hardware, draft = self._replay.hardware, self._draft
+        if failed.stage or hardware.precision == "fp32":
+            return False
+        if trial.but(hardware=replace(hardware, precision="fp32")).fails(trial.slots):
+            return False
+        if (divergence := self._divergence(trial, failed)) and divergence.loss_blew_up:
+            return False  # half precision merely overflows first
+        failing = self._explain_failure(trial, failed)[0]
+        draft.notes.insert(0, draft.headline)
+        draft.kind, draft.suspects = "precision", ()
+        how = "fails" if failed.error else "is not finite"
+        draft.headline = f"{failing} {how} in {hardware.precision}, but the same batch is sound in fp32"
+        draft.notes.append("the precision is at fault, not the data")
+        draft.help.append(
+            'run.set(precision="fp32"), or run that part under torch.autocast(…, enabled=False)'
+        )
+        return True
+
+    def _divergence(self, trial: Trial, failed: Attempt) -> Divergence | None:
+        """If the batch passes with earlier weights."""
+        if self._past is None or failed.stage or self._incident.split != "train":
+            return None
+        divergence = Divergence(trial, self._past)
+        plausible = failed.error is None or divergence.loss_blew_up
+        return divergence if plausible and divergence.passes_at_a_checkpoint() else None
+
+    def _explain_samples(self, trial: Trial, found: Finding) -> None:
+        draft, (slot, *_), company = self._draft, found.slots, found.company[:2]
+        # Beside others where that fails too, so that no error of a batch of one is mistaken for the sample's.
+        failed = next(
+            (
+                attempt
+                for slots in ([slot, *company], trial.slots)
+                if (attempt := trial.attempt(slots)).failed
+            ),
+            None,
+        )
+        if failed is None:
+            return
+        story = SampleStory(trial, (slot[0], found.guilty[0]), found.company, draft)
+        if found.guilty[0] != slot[1]:
+            draft.notes.append(f"it was drawn into {trial.reader.refer(slot[1])}")
+        failing, overflow = self._explain_failure(trial, failed)
+        if story.stops[-1].error is not None:
+            failing = draft.stage = story.stops[-1].name  # the part, where the stage is a `Compose`
+        story.tell(failing, overflow, keep_headline=failed.error is None)
+        if found.rest_passes and (others := len(trial.slots) - len(found.slots)):
+            them = "it" if len(found.guilty) == 1 else "them"
+            draft.notes.append(
+                f"the batch's other {counted(others, 'sample')} pass{'es' * (others == 1)} without {them}"
+            )
+
+    def _explain_batch(self, trial: Trial, failed: Attempt, found: Finding) -> None:
+        draft, count = self._draft, len(trial.slots)
+        failing, overflow = self._explain_failure(trial, failed, is_no_samples=not found.fails_at_its_size)
+        if found.fails_at_its_size:
+            draft.kind, draft.suspects = "batch_size", ()
+            draft.headline = f"{failing} can't take a batch of {counted(count, 'sample')}, whichever they are"
+            least = len(found.company)
+            if count < least:
+                draft.least_batch = least
+                draft.help.append(f"run.set(least_batch={least}) fills a shorter batch up with other samples")
+        elif found.company:
+            draft.notes.append("each sample passes beside others, so none is blamed")
+        else:
+            draft.suspects = ()
+            draft.notes.append("no sample is to blame: others fail here too")
+        if failed.stage and not found.fails_at_its_size:
+            self._explain_stage(trial, failed)
+        draft.notes += [str(overflow)] if overflow else []
+
+    def _explain_stage(self, trial: Trial, failed: Attempt) -> None:
+        draft = self._draft
+        if failed.rebuilt.unread:
+            draft.stage = trial.walk(trial.slots[0])[-1].name
+        draft.headline = f"{draft.stage} fails: {draft.headline}"
+        forms = Counter(
+            (field.name, field.shape) for sample in failed.rebuilt.samples for field in fields_of(sample)
+        )
+        for name, number in Counter(name for name, _ in forms).items() if failed.stage == COLLATE else ():
+            if number > 1:
+                shapes = [shape_text(shape or ()) for each, shape in forms if each == name]
+                draft.notes.append(f"{name} comes in {number} shapes: {listed(shapes, 4)}")
+                draft.help.append(
+                    f"bring {name} to one shape in a transform, or give a `collate` that pads it"
+                )
+
+    def _explain_failure(
+        self, trial: Trial, failed: Attempt, is_no_samples: bool = False
+    ) -> tuple[str, overflows.Overflow | None]:
+        """Says what failed, whoever is to blame. Returns its name, and the index that overflowed if one did."""
+        draft, part, error = self._draft, failed.rebuilt.part, failed.error
+        draft.stage = failed.stage
+        if self._incident.kind != "evaluation":
+            draft.kind = "reader" if failed.stage else "model" if error else "not_finite"
+        if error is None and part is not None:
+            return tell_of_values(trial.trace(part, values=True), failed.losses, draft), None
+        assert error is not None
+        draft.headline, overflow = error_text(error), overflows.in_source(error)
+        if failed.stage or part is None:
+            self._note_the_line(error)
+            return failed.stage or "", overflow
+        trace = trial.trace(part)
+        failing = tell_of_op(trace, draft)
+        if trace.failure is None:
+            self._note_the_line(error)
+        else:
+            overflow = overflow or overflows.in_op(trace.failure)
+        if is_no_samples and overflow is None:
+            tell_of_shapes(trial, trace, draft, self._good_step(trial))
+        return failing, overflow
+
+    def _good_step(self, trial: Trial) -> tuple[int, Trial] | None:
+        """The last that trained. Ahead of time, the first, which has been tried."""
+        incident = self._incident
+        if (
+            incident.split != "train"
+            or incident.step is None
+            or (not incident.step and not incident.foreseen_step)
+        ):
+            return None
+        step = max(incident.step - 1, 0)
+        return step, replace(trial, request=self._replay.request(step), part=0)
+
+    def _note_the_line(self, error: BaseException | None) -> None:
+        if error is not None and (frame := users_frame(error)) is not None:
+            line = line_of(frame)
+            self._draft.notes.append(f"raised at {line}: {line.text}".removesuffix(": "))

@@ -1,0 +1,89 @@
+"""Tells a run whose weights have blown up from one that has met a bad sample."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..store.checkpoints import CheckpointShelf
+from ..store.history import History
+from .incident import Draft
+from .trial import Trial
+
+_WINDOW = 1000  # steps
+_BLOWN_UP = 100  # times the usual loss
+_STILL_CALM = 3
+_GROWN = 10  # times the largest weight
+_CHECKPOINTS_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Past:
+    history: History
+    checkpoints: CheckpointShelf
+    lr: float  # what the schedule scales
+
+
+class Divergence:
+    def __init__(self, trial: Trial, past: Past) -> None:
+        self._trial, self._past, self._step = trial, past, trial.request.step
+        self._losses = past.history.between("loss", self._step - _WINDOW, self._step)
+        self._calm_until = self._last_calm_step()
+        self._largest = _largest(trial.replay.task.model.parameters())
+        self._checkpoint: int | None = None
+        self._largest_then = 0.0
+
+    @property
+    def loss_blew_up(self) -> bool:
+        return self._calm_until is not None
+
+    @property
+    def weights_blew_up(self) -> bool:
+        """Known once `passes_at_a_checkpoint`."""
+        return not self._largest <= _GROWN * self._largest_then
+
+    def passes_at_a_checkpoint(self) -> bool:
+        shelf, model = self._past.checkpoints, self._trial.replay.task.model
+        last = self._step - 1 if self._calm_until is None else self._calm_until
+        for step in [step for step in shelf.steps() if step <= last][::-1][:_CHECKPOINTS_TRIED]:
+            weights = (shelf.load(step) or {}).get("model", {})
+            if _shapes(weights) != _shapes(model.state_dict()):  # a layer has been replaced since
+                continue
+            if not self._trial.but(weights=lambda: weights).fails(self._trial.slots):  # noqa: B023
+                self._checkpoint = step
+                self._largest_then = _largest(weights[name] for name, _ in model.named_parameters())
+                return True
+            if not self.loss_blew_up and np.isfinite(self._largest):
+                break
+        return False
+
+    def tell(self, draft: Draft) -> None:
+        draft.kind, draft.checkpoint, draft.suspects = "divergence", self._checkpoint, ()
+        draft.headline = f"the run has diverged: {draft.headline}"
+        if self._calm_until is not None:
+            calm, last = self._past.history.at("loss", self._calm_until), self._losses.values[-1]
+            draft.notes.append(f"the loss rose from {calm:.4g} at step {self._calm_until:,} to {last:.4g}")
+        draft.notes += [
+            f"the largest weight is {self._largest:.3g}, and was {self._largest_then:.3g} at step {self._checkpoint:,}",
+            f"no sample is to blame: this batch passes with the checkpoint of step {self._checkpoint:,}, which is intact",
+        ]
+        draft.help.append(f"run.rewind(lr={self._past.lr / 10:.3g}) goes back there with a tenth of the rate")
+
+    def _last_calm_step(self) -> int | None:
+        sizes = np.abs(self._losses.values)
+        usual = min(sizes[0], np.median(sizes)) if len(sizes) else 0
+        if not usual or sizes[-1] < _BLOWN_UP * usual:
+            return None
+        return int(self._losses.steps[sizes <= _STILL_CALM * usual][-1])
+
+
+def _largest(weights: Iterable[Tensor]) -> float:
+    return float(
+        np.max([float(weight.detach().abs().max()) for weight in weights if weight.numel()], initial=0)
+    )
+
+
+def _shapes(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: getattr(value, "shape", None) for name, value in state.items()}

@@ -1,0 +1,31 @@
+"""Names for the rows of a trace, as a fault gives them."""
+
+from collections.abc import Sequence
+
+from ..tracing.rows import Row, TensorInfo
+
+
+def layer_of(rows: Sequence[Row], row: Row) -> Row | None:
+    """The row itself if it is a module, and otherwise the module around it."""
+    if not row.is_op:
+        return row
+    return None if row.parent is None else rows[row.parent]
+
+
+def name_of(rows: Sequence[Row], row: Row) -> str:
+    if not row.is_op:
+        return row.title
+    layer = layer_of(rows, row)
+    if layer is not None and layer.line == row.line and rows[row.number - 1] is layer:  # all that it does
+        return layer.title
+    return f"{row.name} in {layer.name if layer else 'the loss'}"
+
+
+def place_of(row: Row) -> str:
+    return f"{row.line}: {row.line.text}".removesuffix(": ") if row.line else ""
+
+
+def origin_of(rows: Sequence[Row], tensor: TensorInfo) -> str:
+    if tensor.producer is not None:
+        return f"{tensor} from {name_of(rows, rows[tensor.producer])}"
+    return f"{tensor} from {tensor.name}" if tensor.name else str(tensor)

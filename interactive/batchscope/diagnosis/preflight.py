@@ -1,0 +1,144 @@
+"""Tries, before step 0 and in a few seconds, what would otherwise fail late."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..imprints import snapshot
+from ..notices import error_text
+from ..reading.fingerprint import Shapes, fingerprint
+from ..reading.order import Request, in_turn
+from ..reading.reader import Part, ReadError
+from ..reading.rereading import Rereading, rebuild
+from .fault import Fault
+from .incident import Incident
+from .repeating import unrepeatable
+from .trial import Attempt, Clock, OutOfTime, Trial
+
+if TYPE_CHECKING:
+    from ..training.replay import Replay
+
+_FEW = 2  # samples
+_MOST_STEPS_AHEAD = 400
+_PATIENCE = 64  # steps ahead without a new size
+_MOST_SIZES = 24
+
+
+def preflight(
+    replay: "Replay", seconds: float, steps: int, batch_size_is_known: bool = True
+) -> Iterator[Incident | Fault]:
+    """Each probe has its share of the time. What fails at step 0 anyway is left to that step."""
+    trial = Trial(replay, replay.reader(), replay.request(0), Clock(seconds))
+    started = time.perf_counter()
+    first = trial.attempt(trial.slots[:_FEW])
+    if first.failed and (first := trial.attempt(trial.slots)).failed:
+        return
+    each = (time.perf_counter() - started) / len(first.rebuilt.slots)
+    probes = (
+        lambda trial: _short_batches(trial, steps) if batch_size_is_known else (),
+        lambda trial: filter(None, [unrepeatable(trial, trial.slots[:8])]),
+        _evaluation,
+        lambda trial: _other_sizes(trial, first, steps, each),
+    )
+    clock = trial.clock
+    for number, probe in enumerate(probes):
+        with suppress(OutOfTime):
+            yield from probe(replace(trial, clock=Clock(clock.left / min(len(probes) - number, 2))))
+
+
+def incident_of(trial: Trial, failed: Attempt, step: int | None = 0) -> Incident:
+    kind = "reader" if failed.stage else "model" if failed.error else "not_finite"
+    request = replace(trial.request, parts=[[*failed.rebuilt.slots, *failed.rebuilt.unread]])
+    return Incident(kind, step, request, trial.reader.split, failed.error, failed.stage, failed.losses)
+
+
+def _short_batches(trial: Trial, steps: int) -> Iterator[Incident]:
+    """Step 0's own samples, as few as the last batch has, or a step's last part."""
+    for step in (0, min(trial.replay.order.steps_per_epoch, steps) - 1):
+        count = len(trial.replay.request(step).parts[-1])
+        if count < len(trial.slots) and (attempt := trial.attempt(trial.slots[:count])).failed:
+            incident = replace(incident_of(trial, attempt), foreseen_step=step)
+            yield from [incident] * (not trial.fails(trial.slots))
+
+
+def _other_sizes(trial: Trial, first: Attempt, steps: int, seconds_each: float) -> Iterator[Incident]:
+    """The largest first, and with a whole batch if there is time: that is what runs out of memory."""
+    sizes = _sizes_ahead(trial, first, steps)
+    for step in (sizes[shapes] for shapes in sorted(sizes, reverse=True)):
+        has_time = seconds_each * len(trial.slots) * len(sizes) < trial.clock.left
+        ahead = replace(trial, request=replace(trial.request, step=step))
+        if (attempt := ahead.attempt(trial.slots if has_time else first.rebuilt.slots)).failed:
+            yield from [replace(incident_of(ahead, attempt), foreseen_step=step)] * (
+                not trial.fails(trial.slots)
+            )
+
+
+def _sizes_ahead(trial: Trial, first: Attempt, steps: int) -> dict[tuple[tuple[int, ...], ...], int]:
+    """The first step at which the same samples would make a batch of each other shape."""
+    reader, found, last_new = trial.reader, dict[tuple[tuple[int, ...], ...], int](), 0
+    if first.rebuilt.part is None or (reader.collate is None and not reader.batch_transforms):
+        return {}
+    usual, enough = first.rebuilt.part.shapes, trial.clock.left * 0.7
+    with trial.replay.reading():
+        for step in range(1, min(steps, _MOST_STEPS_AHEAD)):
+            if step > last_new + _PATIENCE or len(found) == _MOST_SIZES or trial.clock.left < enough:
+                break
+            shapes = _batch_shapes(trial, replace(trial.request, step=step), first)
+            if shapes[:1] != usual[:1] and tuple(shapes[:1]) not in found:
+                found[tuple(shapes[:1])] = last_new = step
+    return found
+
+
+def _batch_shapes(trial: Trial, request: Request, first: Attempt) -> Shapes:
+    reading = Rereading(trial.reader, request)
+    reading.samples = snapshot(first.rebuilt.samples)
+    with reading.harmlessly(), suppress(ReadError):
+        return fingerprint(reading.batch())[1]
+    return []
+
+
+def _evaluation(trial: Trial) -> Iterator[Incident | Fault]:
+    """On its first batches. An evaluation may need all its data, so a failure there must show on the whole."""
+    replay = trial.replay
+    if replay.task.val is None and replay.task.evaluate is None:
+        return
+    size = 0 if replay.task.val is None else len(replay.task.val)
+    requests = list(in_turn(size, replay.samples_per_pass, replay.skipped("val")))
+    incident = _try_evaluation(trial, requests[:1])
+    if incident is None or len(requests) <= 1 or incident.stage:
+        yield from filter(None, [incident])
+        return
+    try:
+        yield from filter(None, [_try_evaluation(trial, requests)])
+    except OutOfTime:
+        yield Fault(
+            kind="evaluation",
+            severity="warning",
+            headline=f"the evaluation fails on its first batch alone: {error_text(incident.error)}",
+            notes=("there was no time to try it on all the data, on which it may pass",),
+            help=("run.evaluate() tries it in full",),
+        )
+
+
+def _try_evaluation(trial: Trial, requests: list[Request]) -> Incident | None:
+    replay = trial.replay
+
+    def read(requests: Iterable[Request]) -> Iterator[list[Part]]:
+        for request in requests:
+            trial.clock.tick()
+            with replay.reading():
+                rebuilt = rebuild(replay.reader("val"), request, request.parts[0])
+            if rebuilt.error or rebuilt.part is None:
+                raise rebuilt.error or LookupError
+            yield [rebuilt.part]
+
+    batches = replay.batches(requests, read)
+    try:
+        replay.evaluate(batches, on_pass=trial.clock.tick)  # it may have data of its own, of any size
+    except ReadError as error:
+        return Incident("evaluation", 0, batches.in_hand, "val", error.__cause__, error.stage)
+    except Exception as error:
+        return Incident("evaluation", 0, batches.in_hand, "val", error)
+    return None

@@ -1,0 +1,153 @@
+"""Tells what is wrong with a sample that the search has blamed."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from ..imprints import snapshot
+from ..reading.order import Slot
+from ..reading.reader import READ
+from ..reading.spies import spying
+from ..reading.stages import Stage
+from ..reading.walk import Stop
+from ..values.boxes import find_boxes
+from .incident import Draft
+from .oddities import Origin, by_stage, keyed, origins
+from .overflows import Overflow, holders_of, whole_numbers
+from .trial import Trial
+
+_PEERS = 6
+_SURVEYED = 300  # samples
+
+
+class SampleStory:
+    """`failing` is what failed on it: a stage, a layer, an op or the loss."""
+
+    def __init__(self, trial: Trial, slot: Slot, company: list[Slot], draft: Draft) -> None:
+        self._trial, self._slot, self._company, self._draft = trial, slot, company, draft
+        self.stops = trial.walk(slot)
+        peers = map(trial.walk, islice(dict.fromkeys([*company, *islice(trial.strangers(), _PEERS)]), _PEERS))
+        self._peers = [stops for stops in peers if not stops[-1].error]
+        self._name = PurePath(trial.reader.refer(slot[1]).source).name
+
+    def tell(self, failing: str, overflow: Overflow | None, keep_headline: bool = False) -> None:
+        draft, label = self._draft, self._label_behind(overflow)
+        found = origins(self.stops, self._peers, label)
+        if draft.kind == "not_finite":
+            found = [origin for origin in found if origin.oddity.kind not in ("shape", "type")]
+        if overflow and label is not None:
+            self._tell_of_label(failing, overflow, label)
+        elif found and not keep_headline:
+            first = found[0]
+            cause = f"as it is read, {first.oddity.state}" if first.is_in_the_file else str(first)
+            draft.headline = f"{failing} fails on {self._name}: {cause}"
+        elif not keep_headline:
+            what = f"{self._name} can't be read" if failing == READ else f"{failing} fails on {self._name}"
+            draft.headline = f"{what}: {draft.headline}"
+        draft.notes += [str(origin) for origin in found if str(origin) not in draft.headline]
+        draft.notes += [str(overflow)] if overflow and str(overflow) not in draft.headline else []
+        if not found and failing != READ:
+            draft.notes += islice(self._stages_that_matter(), 3)
+        draft.picture = self._picture(found)
+
+    def _label_behind(self, overflow: Overflow | None) -> int | None:
+        """The sample's own number that overflowed, if one did. A grid cell's may equal a label by chance."""
+        if overflow is None:
+            return None
+        values = [stop.after for _, stop in keyed(self.stops)]
+        theirs = by_stage(self._peers)[list(keyed(self.stops))[-1][0]] if values else []
+        if any(origin.oddity.kind == "box_centre" for origin in origins(self.stops, self._peers)):
+            return None
+        for number in (*overflow.terms, overflow.value) if values else ():
+            if holders_of(values[-1], number) and not any(holders_of(peer, number) for peer in theirs):
+                return number
+        return None
+
+    def _tell_of_label(self, failing: str, overflow: Overflow, label: int) -> None:
+        draft, (key, stop) = self._draft, list(keyed(self.stops))[-1]
+        field, count = holders_of(stop.after, label)[0], overflow.size - (overflow.value - label)
+        if "embedding" in overflow.where:
+            draft.headline = f"{self._name} holds the id {label}, but {failing} is {overflow.where}"
+            draft.help.append(f"ids must be from 0 to {count - 1}: enlarge the embedding, or mend the ids")
+            return
+        if (
+            "class axis" in overflow.where
+            or "label" in field.lower()
+            or overflow.terms
+            or field.endswith("]")
+        ):
+            draft.headline = (
+                f"{self._name} has label {label}, but the class axis in {failing} has {count} classes"
+            )
+        else:
+            draft.headline = f"{self._name} holds {label} in {field}, which is out of range in {failing}"
+        seen = np.concatenate([[label], *self._survey(key, field)]) if label == count else np.zeros(1)
+        if (seen.min(), seen.max()) == (1, count):
+            draft.notes.append(
+                f"the labels look one-based: {len(seen):,} of them go from 1 to {count}, and none is 0"
+            )
+            draft.help.append("subtract 1 from every label: to skip these samples would lose a whole class")
+
+    def _survey(self, key: tuple[str, int], field: str) -> Iterator[np.ndarray]:
+        """That field, in samples from all over the data set."""
+        size = len(self._trial.reader.dataset)
+        for index in np.unique(np.linspace(0, size - 1, _SURVEYED).astype(int)).tolist():
+            if self._trial.clock.left < self._trial.clock.seconds * 0.75:
+                return
+            for sample in by_stage([self._trial.walk((index, index))])[key]:
+                yield whole_numbers(sample).get(field, np.empty(0)).reshape(-1)
+
+    def _stages_that_matter(self) -> Iterator[str]:
+        """Where no value looks odd: the earlier stages without which the sample passes."""
+        stages = [stop for stop in self.stops if stop.before is not None and stop.function and not stop.error]
+        failed = self.stops[-1].error is not None
+        for stop in stages[::-1]:
+            with _passed_over(self._trial, stop) as trial:
+                passes = not (
+                    trial.read([self._slot]).unread
+                    if failed
+                    else trial.fails([self._slot, *self._company[:2]])
+                )
+            if passes:
+                yield f"it passes if {stop.name} leaves it as it is"
+
+    def _picture(self, found: list[Origin]) -> str:
+        """The sample as it last looked, with the box at fault picked out."""
+        for key, stop in list(keyed(self.stops))[::-1]:
+            boxes = find_boxes([stop.after, *by_stage(self._peers)[key]])[0]
+            named = [origin.oddity.box for origin in found if origin.oddity.box is not None]
+            if boxes is not None and named:
+                others = ~np.isin(range(len(boxes)), named)
+                labels = [None if other else f"box {number}" for number, other in enumerate(others, 1)]
+                boxes = replace(boxes, labels=labels, ignored=others)
+            for picture in self._trial.replay.depict([stop.after], boxes).pictures:
+                picture.convert("RGB").save(file := io.BytesIO(), "jpeg", quality=85, subsampling=0)
+                return base64.b64encode(file.getvalue()).decode()
+        return ""
+
+
+@contextmanager
+def _passed_over(trial: Trial, stop: Stop) -> Iterator[Trial]:
+    """The stage still runs, so that those after it draw the same numbers, but its result is dropped."""
+
+    def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function is not stop.function:
+            return function(*args, **kwargs)
+        given = snapshot(args[0] if len(args) == 1 else args or kwargs)
+        function(*args, **kwargs)
+        return given
+
+    def routed(stage: Stage) -> Stage:
+        return replace(stage, function=lambda *args, **kwargs: call(stage.function, args, kwargs))
+
+    reader = replace(trial.reader, transforms=list(map(routed, trial.reader.transforms)))
+    reader.own_generators = trial.reader.own_generators
+    with spying(trial.reader.places_of_transforms, call):
+        yield replace(trial, reader=reader)

@@ -1,0 +1,128 @@
+"""Tries a failed batch again, with any choice of samples."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from ..reading.order import Request, Slot
+from ..reading.reader import Part, Reader
+from ..reading.rereading import Rebuilt, rebuild
+from ..reading.walk import Stop, Walk
+from ..tracing.passes import Pass
+
+if TYPE_CHECKING:
+    from ..training.replay import Replay
+
+_NEIGHBOURS = 8  # steps
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, which a user's code might catch."""
+
+
+class Clock:
+    def __init__(self, seconds: float, on_tick: Callable[[int], object] = lambda _: None) -> None:
+        self.seconds, self._on_tick = seconds, on_tick
+        self._end, self._ticks = time.monotonic() + seconds, 0
+
+    @property
+    def left(self) -> float:
+        return self._end - time.monotonic()
+
+    def tick(self) -> None:
+        """Before each replay."""
+        if self.left <= 0:
+            raise OutOfTime
+        self._ticks += 1
+        self._on_tick(self._ticks)
+
+
+@dataclass
+class Attempt:
+    rebuilt: Rebuilt
+    model_error: Exception | None = None
+    losses: dict[str, float] = field(default_factory=dict)
+    grad_norm: float = 0.0
+
+    @property
+    def error(self) -> BaseException | None:
+        return self.rebuilt.error.__cause__ if self.rebuilt.error else self.model_error
+
+    @property
+    def stage(self) -> str | None:
+        return self.rebuilt.error.stage if self.rebuilt.error else None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or not math.isfinite(self.losses.get("loss", 0) + self.grad_norm)
+
+
+@dataclass
+class Trial:
+    """One part of a request. Whatever its samples, an attempt has that part's seeds."""
+
+    replay: "Replay"
+    reader: Reader
+    request: Request
+    clock: Clock
+    part: int = 0
+
+    @property
+    def slots(self) -> list[Slot]:
+        return self.request.parts[self.part]
+
+    def read(self, slots: Sequence[Slot]) -> Rebuilt:
+        self.clock.tick()
+        with self.replay.reading():
+            return rebuild(self.reader, self.request, slots)
+
+    def attempt(self, slots: Sequence[Slot]) -> Attempt:
+        attempt = Attempt(rebuilt := self.read(slots))
+        if rebuilt.part is not None and not rebuilt.error:
+            try:
+                if self.reader.split == "train":
+                    attempt.losses, attempt.grad_norm = self.replay.rehearse(rebuilt.part, self._seed)
+                else:
+                    self.replay.evaluate_part(rebuilt.part)
+            except Exception as error:
+                attempt.model_error = error
+        return attempt
+
+    def fails(self, slots: Sequence[Slot]) -> bool:
+        return self.attempt(slots).failed
+
+    def trace(self, part: Part, values: bool = False) -> Pass:
+        self.clock.tick()
+        return self.replay.traced(part, self._seed, values, evaluating=self.reader.split != "train")
+
+    def walk(self, slot: Slot) -> list[Stop]:
+        self.clock.tick()
+        with self.replay.reading():
+            return Walk(self.reader, self.request).through_sample(slot)
+
+    def strangers(self) -> Iterator[Slot]:
+        """Samples of other batches, those that have just trained first."""
+        step, steps = self.request.step, self.replay.steps_per_epoch(self.reader.split)
+        seen, first = {index for _, index in self.slots} | self.request.skipped, step - step % steps
+        for distance in range(1, min(max(_NEIGHBOURS, 32 // len(self.slots)), steps) + 1):
+            request = self.replay.request(first + (step - distance) % steps, self.reader.split)
+            for slot in (slot for part in request.parts for slot in part):
+                if slot[1] not in seen:
+                    seen.add(slot[1])
+                    yield slot
+
+    def but(self, **changes: Any) -> "Trial":
+        """The same with other `hardware` or `weights`."""
+        return replace(self, replay=replace(self.replay, **changes))
+
+    def without_batch_transforms(self) -> "Trial":
+        return replace(self, reader=replace(self.reader, batch_transforms=()))
+
+    def drawing(self, stand_ins: dict[int, int]) -> "Trial":
+        return replace(self, request=replace(self.request, stand_ins=stand_ins))
+
+    @property
+    def _seed(self) -> int:
+        return self.replay.model_seed(self.request.step, self.part)
