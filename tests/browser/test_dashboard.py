@@ -119,7 +119,7 @@ def test_a_fault_shows_as_text_and_can_be_retried(notebook):
     hurry(page)
     page.press("Retry")
     page.expect_state("finished")
-    expect(page.dashboard.locator(".bs-fault")).to_be_hidden()
+    expect(page.dashboard.locator(".bs-fault")).to_have_count(0)
 
 
 def test_the_chart_keeps_a_spike_and_can_be_explored(notebook):
@@ -127,7 +127,7 @@ def test_the_chart_keeps_a_spike_and_can_be_explored(notebook):
 import batchscope as bs, torch
 steps = iter(range(10**6))
 spiky = lambda model, batch: model.weight.sum() * 0 + (500.0 if next(steps) == 7001 else 1.0)
-run = bs.Run(bs.Task(torch.nn.Linear(1, 1), range(1000), spiky), steps=12_000, batch_size=1)
+run = bs.Run(bs.Task(torch.nn.Linear(1, 1), range(1000), spiky), steps=12_000, batch_size=1, preflight=False)
 run.train()
 """
     page = notebook(one_spike)

@@ -162,7 +162,8 @@ def run_cell(scope, source, numbers=itertools.count()):  # noqa: B008
             "run.task.model[2].__class__ = Scale",
         ),
         (
-            "class Scale:\n    def __init__(self): self.n = N\n    def __call__(self, s): return s[0] * (1 / self.n), s[1]",
+            "class Scale:\n    def __init__(self): self.n = N\n"
+            "    def __call__(self, s): return s[0] * (1 / self.n), s[1]",
             "task.transforms = [Compose([tuple, Scale()])]",
             "run.task.transforms[0].transforms[1] = Scale()",
         ),

@@ -41,7 +41,7 @@ def test_a_box_with_no_width_is_found_though_this_epoch_would_pass():
     data = Cells()
     data.boxes[7] = torch.tensor([[4.0, 6, 20, 30], [0, 10, 0, 40]])
     (fault,) = findings(data)
-    assert (blamed(fault), fault.headline) == ([7], "a box has no area, in its file")
+    assert (blamed(fault), fault.headline) == ([7], "a box has no area, in the file")
 
 
 def test_a_centre_below_0_that_would_wrap_to_the_far_cell():

@@ -65,6 +65,7 @@ def test_an_id_past_the_embedding_or_the_logits(field, place, value, told):
     run = bs.Run(task, epochs=1, batch_size=8)
     fault = fault_of(run)
     assert (blamed(fault), fault.headline, fault.layer) == ([11], told, ("0", None)[field])
+    assert f"it is already wrong in its file: [{field}] holds {value}" in fault.notes
     run.skip()
     assert finishes(run)
 
@@ -77,7 +78,7 @@ def test_after_a_cuda_assert_the_fault_says_to_restart_and_what_that_costs(monke
     monkeypatch.setattr(Hardware, "is_ruined", lambda self: True)
     fault = fault_of(run)
     assert (fault.kind, blamed(fault), "holds the id 50" in fault.headline) == ("device", [bad], True)
-    assert fault.help[-2].startswith("restart the kernel") or fault.help[-1].startswith("restart the kernel")
+    assert fault.help[-1].startswith("restart the kernel")
     assert "back to step 2, and costs 3 steps" in str(fault)
 
 
@@ -115,7 +116,7 @@ def test_an_infinite_input_does_not_spoil_batch_norm():
     fault = fault_of(run)
     assert blamed(fault) == [bad]
     assert "batch[0] is not finite when 0 (Linear) gets it" in fault.headline
-    assert "already wrong in its file: [0] is not finite, in 1 of 4 values" in str(fault)
+    assert "already wrong in its file: [0] is not finite, in 1 of its values" in str(fault)
     assert_identical(copy_of(task.model), before)
     run.skip()
     assert finishes(run)
@@ -169,7 +170,9 @@ def test_after_divergence_the_last_good_checkpoint_is_the_one_to_go_back_to():
     )
     run.train(30)
     good = run.weights()
-    run.set(lr=1000)
+    run.set(lr=100)
+    run.train(2)
+    run.train(1)
     assert fault_of(run).checkpoint == 30
     run.rewind(lr=0.01)
     assert_identical(run.weights(), good)
@@ -268,7 +271,8 @@ def test_a_model_that_takes_one_batch_size_only_still_has_its_culprit_found():
     task = plain_task(lambda model, batch: squared_error(model, batch).view(8).mean())
     task.train = points(24)
     task.train.tensors[1][5] = torch.nan
-    assert blamed(fault_of(bs.Run(task, epochs=1, batch_size=8))) == [5]
+    fault = fault_of(bs.Run(task, epochs=1, batch_size=8))
+    assert (blamed(fault), fault.kind) == ([5], "not_finite")
 
 
 def test_debug_opens_where_it_raised_with_the_culprit_in_hand():

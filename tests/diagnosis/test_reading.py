@@ -63,6 +63,9 @@ def test_an_image_of_another_size_or_a_grey_one_reaches_collate(mode, side, told
     fault = fault_of(run)
     assert ([sample.source for sample in fault.samples], fault.stage) == ([odd], "collate")
     assert f"is {told}, where the others' is 24×24×3" in fault.headline
+    assert (
+        f"when collate gets it, [0] is {len(mode)}×{side}×{side}, where the others' is 3×24×24" in fault.notes
+    )
     run.skip()
     assert finishes(run)
 

@@ -32,7 +32,7 @@ def test_a_data_sets_own_compose_opens_into_its_parts(library):
     reader = run.reader(1, sample=2)
     inside = ["Compose › RandomCrop", "Compose › RandomApply › ColorJitter", "Compose › ToTensor"]
     assert titles(reader) == ["read", *inside, "read", "collate"]
-    assert reader.forward().changes[0].startswith("value: shape 24×24×3 → 16×16×3")
+    assert reader.forward().changes[0].startswith("image: shape 24×24×3 → 16×16×3")
     assert [shown.pictures[0].size for shown in reader.depict()] == [(320, 320)] * 2
     assert_identical(reader.go(stage="ToTensor").stage.after, run.batch(1).data[0][2])
     assert reader.sample == run.batch(1).samples[2]

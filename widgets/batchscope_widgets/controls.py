@@ -37,6 +37,9 @@ class Controls:
                 run.pause()
             elif button == "resume" and run.state != "finished":
                 run.train(self._steps_to_goal() or None, wait=False)
+            elif button == "skip":
+                run.skip()
+                self.press("resume")
             elif button == "step" and run.state not in ("running", "finished"):
                 run.train(1, wait=False)
             elif button == "rate":

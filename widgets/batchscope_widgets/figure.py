@@ -13,6 +13,7 @@ from batchscope.store.history import Series
 from batchscope.training.base import BaseRun
 
 from .curves import drawn, thinned
+from .status import fault_steps
 
 _TITLES = {"loss": "Loss", "scores": "Evaluation", "logged": "Logged", "rate": "Learning rate"}
 _MOST_POINTS = 4000
@@ -51,6 +52,8 @@ def draw(run: BaseRun) -> Plot:
             )
             for text, name in zip(legend.get_texts(), names, strict=True):
                 text.set(text=name, parse_math=False)  # a name may hold "$", or start with "_"
+    for step in fault_steps(run):
+        panels["loss"].axvline(step, color="#e5383b", linewidth=0.8)
     return figure
 
 

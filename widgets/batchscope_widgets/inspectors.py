@@ -16,12 +16,16 @@ from .answers import Json
 from .console import Console
 from .widget import Message, Widget
 
+Debug = Callable[[Any], None]
+
 
 class Inspectors:
     """Keeps what each tab shows, so that a page, a stage or a feature map needs nothing rebuilt."""
 
-    def __init__(self, widget: Widget, replay: Callable[[], Replay], shown: object = None) -> None:
-        self._widget, self._replay = widget, replay
+    def __init__(
+        self, widget: Widget, replay: Callable[[], Replay], shown: object = None, debug: Debug | None = None
+    ) -> None:
+        self._widget, self._replay, self._debug_fault = widget, replay, debug
         self.console = Console(widget)
         self._gallery: Any = shown if isinstance(shown, Batch | Ranking) else None
         self._trace: Any = shown if isinstance(shown, Trace) else None
@@ -71,9 +75,11 @@ class Inspectors:
         return [answers.data_url(picture) for picture in self._trace.feature_maps(row, sample)]
 
     def _on_reader(self, step: int | None, sample: Json | None = None, stage: str | None = None) -> Json:
-        """A sample with no step is shown on its own."""
+        """A sample that is no step's own is shown on its own."""
         replay, chosen = self._replay(), SampleRef(**sample) if sample else None
-        if chosen and (step is None or chosen.split != "train"):
+        if chosen and (
+            step is None or chosen.split != "train" or chosen.index not in replay.request(step).indices
+        ):
             self._debugger = ReaderDebugger(replay.one_by_one(), chosen.index, split=chosen.split)
         else:
             self._debugger = ReaderDebugger(replay, step, chosen or 0)
@@ -96,3 +102,7 @@ class Inspectors:
 
     def _on_debug(self) -> None:
         self.console.run(self._debugger.debug, "run.reader(step).go(stage=…).debug()")
+
+    def _on_debug_fault(self) -> None:
+        if self._debug_fault:
+            self.console.run(self._debug_fault, "run.debug()")

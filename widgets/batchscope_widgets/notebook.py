@@ -111,7 +111,7 @@ class NotebookView:
     def _inspectors(self) -> "Inspectors":
         from .inspectors import Inspectors
 
-        return Inspectors(self._dashboard, self._run._replay)
+        return Inspectors(self._dashboard, self._run._replay, debug=getattr(self._run, "debug", None))
 
     def _on_message(self, message: Message) -> None:
         if "question" in message or "typed" in message:

@@ -5,12 +5,14 @@ from typing import Any
 import traitlets
 from IPython.display import display
 
+from batchscope.diagnosis.check import Report
 from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.debugger import ReaderDebugger
 from batchscope.inspecting.hardest import Ranking
 from batchscope.inspecting.trace import Trace
 
 from .inspectors import Inspectors
+from .status import card_of
 from .widget import Message, Widget, scripts
 
 # The tab that shows each, and the question that fills it.
@@ -56,6 +58,21 @@ class Panel(Widget):
             self.opening = {"tab": self._tab, "tabs": self._tabs, **answer}
 
 
+class Findings(Widget):
+    """What `bs.check` found. Each sample opens in the reader debugger."""
+
+    _esm = scripts("findings.js")
+
+    title = traitlets.Unicode().tag(sync=True)
+    faults = traitlets.List[Any]().tag(sync=True)
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(
+            title=" ".join([report.title, *report.notes]), faults=list(map(card_of, report.faults))
+        )
+        self.listen(Inspectors(self, lambda: report._replay).serve)
+
+
 def show(inspector: object) -> None:
-    Panel(inspector).show("batchscope inspector")
+    (Findings(inspector) if isinstance(inspector, Report) else Panel(inspector)).show("batchscope inspector")
     display({"text/plain": str(inspector)}, raw=True)

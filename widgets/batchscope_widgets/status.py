@@ -3,6 +3,8 @@
 import base64
 from typing import Any
 
+from batchscope.diagnosis.fault import MOST_SAMPLES, Fault, rows_of
+from batchscope.notices import counted, listed
 from batchscope.training.base import BaseRun
 
 
@@ -28,9 +30,32 @@ def status_of(run: BaseRun) -> dict[str, Any]:
         "facts": facts,
         "hardware": progress.hardware,
         "lr": progress.lr,
-        "faultSteps": sorted({fault.step for fault in run.faults if fault.step is not None})[-200:],
-        "fault": str(fault) if (fault := run.fault) else "",
+        "faultSteps": fault_steps(run),
+        "fault": card_of(fault) if (fault := run.fault) else None,
+        "news": progress.doing.capitalize() + "…" if progress.doing else skipped_text(run),
     }
+
+
+def card_of(fault: Fault) -> dict[str, Any]:
+    """For `static/fault.js`. A fault in the evaluation has no step to look into."""
+    step = None if fault.kind in ("evaluation", "storage") else fault.foreseen_step or fault.step
+    return {
+        **{name: getattr(fault, name) for name in ("headline", "severity", "picture", "traceback", "stage")},
+        "rows": list(rows_of(fault)),
+        "samples": [vars(sample) for sample in fault.samples[:MOST_SAMPLES]],
+        "step": step,
+        "against": fault.compared_step,
+        "inModel": fault.stage is None,
+    }
+
+
+def fault_steps(run: BaseRun) -> list[int]:
+    return sorted({event["fault"]["step"] for event in run._journal.of_kind("fault")} - {None})
+
+
+def skipped_text(run: BaseRun) -> str:
+    skipped = run.skipped
+    return f"Skipped {counted(len(skipped), 'sample')}: {listed(skipped)}" if skipped else ""
 
 
 def exhibits_of(run: BaseRun) -> list[dict[str, Any]]:

@@ -11,6 +11,8 @@ from tqdm import tqdm
 from batchscope.notices import kernel
 from batchscope.training.base import BaseRun
 
+from .status import skipped_text
+
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
 _SECONDS_BETWEEN_SCORES = 1.0
 _SMOOTHED_OVER = 20  # steps
@@ -23,7 +25,7 @@ class TerminalView:
         self._run = run
         self._bar: Any = None
         self._scored_step = -1
-        self._on_a_new_line = True
+        self._on_a_new_line = self._will_raise = True
         self._next_bar = self._next_scores = 0.0
 
     def show(self) -> None:
@@ -31,6 +33,7 @@ class TerminalView:
 
     @contextmanager
     def training(self, wait: bool, goal: int | None) -> Iterator[None]:
+        self._will_raise = wait
         if self._bar is None:
             self._scored_step = self._newest_evaluation()
         yield
@@ -54,6 +57,10 @@ class TerminalView:
             self._draw()
             self._bar.close()
             self._bar, self._next_bar, self._on_a_new_line = None, 0.0, True
+            if skipped := skipped_text(self._run):
+                print(skipped, file=sys.stderr)
+            if not self._will_raise and (fault := self._run.fault):
+                print(fault, file=sys.stderr)
 
     def _draw(self) -> None:
         progress = self._run.progress
@@ -66,7 +73,7 @@ class TerminalView:
                 bar_format=_FORMAT,
                 dynamic_ncols=True,
             )
-        facts = []
+        facts = [progress.doing] if progress.doing else []
         if len(losses := self._run.history.between("loss", progress.step - _SMOOTHED_OVER)):
             facts.append(f"loss {losses.values.mean():.4g}")
         if progress.samples_per_second:

@@ -9,7 +9,7 @@ from IPython.display import display
 
 Message = dict[str, Any]
 
-_SHARED_SCRIPTS = ("dom.js", "kernel.js", "batch.js", "shapes.js", "reader.js", "inspectors.js")
+_SHARED_SCRIPTS = ("dom.js", "kernel.js", "batch.js", "shapes.js", "reader.js", "inspectors.js", "fault.js")
 
 
 def static(*names: str) -> str:

@@ -11,7 +11,7 @@ _GAP = 6
 
 
 def with_boxes(image: Pixels, found: Detections) -> Image.Image:
-    captions = [f"{name} {score:.0%}" for name, score in zip(found.names, found.scores, strict=True)]
+    captions = [f"{name}: {score:.0%}" for name, score in zip(found.names, found.scores, strict=True)]
     colours = [drawing.colour_of(label) for label in found.labels.tolist()]
     return drawing.with_boxes(Image.fromarray(image), found.boxes, captions, colours)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 from ..notices import counted, error_text, listed, shape_text
@@ -11,7 +12,7 @@ from ..values.fields import fields_of
 from . import memory, overflows
 from .divergence import Divergence, Past
 from .finite_story import tell_of_values
-from .incident import Draft, Incident
+from .incident import Draft, Incident, headline_of
 from .sample_story import SampleStory
 from .search import Finding, search
 from .shape_story import tell_of_op, tell_of_shapes
@@ -121,17 +122,12 @@ class Case:
         return divergence if plausible and divergence.passes_at_a_checkpoint() else None
 
     def _explain_samples(self, trial: Trial, found: Finding) -> None:
-        draft, (slot, *_), company = self._draft, found.slots, found.company[:2]
-        # Beside others where that fails too, so that no error of a batch of one is mistaken for the sample's.
-        failed = next(
-            (
-                attempt
-                for slots in ([slot, *company], trial.slots)
-                if (attempt := trial.attempt(slots)).failed
-            ),
-            None,
-        )
-        if failed is None:
+        draft, slot = self._draft, found.slots[0]
+        # Without the other culprits, whose faults may be of another kind.
+        others = [each for each in trial.slots if each not in found.slots]
+        batch = sorted([slot, *others]) + list(islice(cycle(found.company), len(found.slots) - 1))
+        failed = trial.attempt(batch + found.company[:1] * (len(batch) == 1))
+        if not failed.failed:
             return
         story = SampleStory(trial, (slot[0], found.guilty[0]), found.company, draft)
         if found.guilty[0] != slot[1]:
@@ -184,7 +180,7 @@ class Case:
     def _explain_failure(
         self, trial: Trial, failed: Attempt, is_no_samples: bool = False
     ) -> tuple[str, overflows.Overflow | None]:
-        """Says what failed, whoever is to blame. Returns its name, and the index that overflowed if one did."""
+        """Says what failed, whoever is to blame. Returns its name, and any index that overflowed."""
         draft, part, error = self._draft, failed.rebuilt.part, failed.error
         draft.stage = failed.stage
         if self._incident.kind != "evaluation":
@@ -192,7 +188,7 @@ class Case:
         if error is None and part is not None:
             return tell_of_values(trial.trace(part, values=True), failed.losses, draft), None
         assert error is not None
-        draft.headline, overflow = error_text(error), overflows.in_source(error)
+        draft.headline, overflow = headline_of(error), overflows.in_source(error)
         if failed.stage or part is None:
             self._note_the_line(error)
             return failed.stage or "", overflow

@@ -102,7 +102,7 @@ class Check:
     def _check_values(self, trial: Trial, walks: dict[Slot, list[Stop]]) -> set[Slot]:
         """Returns the samples whose values are not finite, which need no model to tell."""
         slots = [slot for slot, stops in walks.items() if any(keyed(stops))]
-        usual, suspects, flawed = by_stage(list(walks.values())), set[Slot](), set[Slot]()
+        usual, suspects = by_stage(list(walks.values())), set[Slot]()
         for key in usual:
             owners = [slot for slot in slots if key in dict(keyed(walks[slot]))]
             found = find_boxes(usual[key], needs_image=False)
@@ -120,10 +120,11 @@ class Check:
             for origin in origins(walks[slot], peers):
                 if (kind := origin.oddity.kind) in BOX_KINDS or (kind == "not_finite" and slot in flawed):
                     sample, stage = trial.reader.refer(slot[1]), origin.stop.name
+                    where = "in the file" if origin.is_in_the_file else f"after {stage}"
                     fault = Fault(
                         kind=kind,
                         severity="warning" if kind == "box_area" else "error",
-                        headline=f"{_TITLES[kind]}, {'in its file' if origin.is_in_the_file else f'after {stage}'}",
+                        headline=f"{_TITLES[kind]}, {where}",
                         stage=stage,
                         samples=(sample,),
                         notes=(f"{sample}: {origin}",),
@@ -133,7 +134,7 @@ class Check:
 
     def _check_batch(self, trial: Trial, slots: list[Slot]) -> None:
         split = trial.reader.split
-        # Beside a sample of an earlier batch, which shows one that differs from all those, and is never alone.
+        # Beside a sample of an earlier batch, so that none is alone and all are compared.
         batch = slots + (self._sound[:1] if split == "train" else [])
         batch = batch * 2 if len(batch) == 1 else batch
         with_model = split == "train" and self._model_seconds < _SECONDS_FOR_THE_MODEL

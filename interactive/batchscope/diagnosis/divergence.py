@@ -29,8 +29,7 @@ class Past:
 class Divergence:
     def __init__(self, trial: Trial, past: Past) -> None:
         self._trial, self._past, self._step = trial, past, trial.request.step
-        self._losses = past.history.between("loss", self._step - _WINDOW, self._step)
-        self._calm_until = self._last_calm_step()
+        self._calm_until = last_calm_step(past.history, self._step)
         self._largest = _largest(trial.replay.task.model.parameters())
         self._checkpoint: int | None = None
         self._largest_then = 0.0
@@ -63,20 +62,24 @@ class Divergence:
         draft.kind, draft.checkpoint, draft.suspects = "divergence", self._checkpoint, ()
         draft.headline = f"the run has diverged: {draft.headline}"
         if self._calm_until is not None:
-            calm, last = self._past.history.at("loss", self._calm_until), self._losses.values[-1]
+            calm, last = (self._past.history.at("loss", step) for step in (self._calm_until, self._step - 1))
             draft.notes.append(f"the loss rose from {calm:.4g} at step {self._calm_until:,} to {last:.4g}")
+        then = f"at step {self._checkpoint:,}"
         draft.notes += [
-            f"the largest weight is {self._largest:.3g}, and was {self._largest_then:.3g} at step {self._checkpoint:,}",
-            f"no sample is to blame: this batch passes with the checkpoint of step {self._checkpoint:,}, which is intact",
+            f"the largest weight is {self._largest:.3g}, and was {self._largest_then:.3g} {then}",
+            f"no sample is to blame: this batch passes with the checkpoint {then}, which is intact",
         ]
         draft.help.append(f"run.rewind(lr={self._past.lr / 10:.3g}) goes back there with a tenth of the rate")
 
-    def _last_calm_step(self) -> int | None:
-        sizes = np.abs(self._losses.values)
-        usual = min(sizes[0], np.median(sizes)) if len(sizes) else 0
-        if not usual or sizes[-1] < _BLOWN_UP * usual:
-            return None
-        return int(self._losses.steps[sizes <= _STILL_CALM * usual][-1])
+
+def last_calm_step(history: History, step: int, rise: float = _BLOWN_UP) -> int | None:
+    """If the loss before `step` is that many times its usual size: the last step at which it was near that."""
+    losses = history.between("loss", step - _WINDOW, step)
+    sizes = np.abs(losses.values)
+    usual = min(sizes[0], np.median(sizes)) if len(sizes) else 0
+    if not usual or sizes[-1] < rise * usual:
+        return None
+    return int(losses.steps[sizes <= _STILL_CALM * usual][-1])
 
 
 def _largest(weights: Iterable[Tensor]) -> float:

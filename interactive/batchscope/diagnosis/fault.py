@@ -7,7 +7,7 @@ from typing import Any
 from ..notices import counted, listed
 from ..samples import SampleRef
 
-_MOST_SAMPLES = 12
+MOST_SAMPLES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +51,9 @@ class Fault:
 
 def rows_of(fault: Fault) -> Iterator[tuple[str, str]]:
     """What follows the headline, each with its label."""
-    for sample in fault.samples[:_MOST_SAMPLES]:
+    for sample in fault.samples[:MOST_SAMPLES]:
         yield "sample", sample.source + " (validation)" * (sample.split == "val")
-    if (more := len(fault.samples) - _MOST_SAMPLES) > 0:
+    if (more := len(fault.samples) - MOST_SAMPLES) > 0:
         yield "sample", f"and {counted(more, 'other')}"
     if fault.suspects:
         yield "in hand", listed(fault.suspects, 8)

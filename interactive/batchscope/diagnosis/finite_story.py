@@ -28,9 +28,9 @@ def tell_of_values(trace: Pass, losses: dict[str, float], draft: Draft) -> str:
         draft.headline = f"{what}: {given.name} is not finite when {name} gets it"
     else:
         draft.headline = f"{what}: {name} is the first op that is not finite"
-    draft.notes += [f"{first.name} is called at {place_of(first)}"] * bool(first.line)
+    draft.notes += place_of(first)
     draft.notes += [
-        f"{first.name} got {origin_of(rows, tensor)}: {tensor.values}" for tensor in first.inputs[:3]
+        f"{first.title} got {origin_of(rows, tensor)}: {tensor.values}" for tensor in first.inputs[:3]
     ]
     return name
 

@@ -5,7 +5,7 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..notices import error_text
+from ..notices import error_text, shortened
 from ..reading.order import Request
 from ..samples import SampleRef
 from .fault import Fault
@@ -50,7 +50,7 @@ class Draft:
 
     @classmethod
     def of(cls, incident: Incident) -> "Draft":
-        headline = error_text(incident.error) if incident.error else what_is_not_finite(incident.losses)
+        headline = headline_of(incident.error) if incident.error else what_is_not_finite(incident.losses)
         return cls(incident.kind, headline, incident.stage)
 
     def finished(self, incident: Incident, **more: Any) -> Fault:
@@ -65,6 +65,10 @@ class Draft:
             traceback="".join(traceback.format_exception(error)) if error else "",
             **more,
         )
+
+
+def headline_of(error: BaseException) -> str:
+    return shortened(error_text(error).partition("\n")[0], 200)
 
 
 def what_is_not_finite(losses: dict[str, float]) -> str:

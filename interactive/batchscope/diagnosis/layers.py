@@ -18,14 +18,15 @@ def name_of(rows: Sequence[Row], row: Row) -> str:
     layer = layer_of(rows, row)
     if layer is not None and layer.line == row.line and rows[row.number - 1] is layer:  # all that it does
         return layer.title
-    return f"{row.name} in {layer.name if layer else 'the loss'}"
+    return f"{row.name} in {layer.title if layer else 'the loss'}"
 
 
-def place_of(row: Row) -> str:
-    return f"{row.line}: {row.line.text}".removesuffix(": ") if row.line else ""
+def place_of(row: Row) -> list[str]:
+    """A note, if its line is known."""
+    return [f"{row.title} is called at {row.line}: {row.line.text}".removesuffix(": ")] if row.line else []
 
 
 def origin_of(rows: Sequence[Row], tensor: TensorInfo) -> str:
-    if tensor.producer is not None:
-        return f"{tensor} from {name_of(rows, rows[tensor.producer])}"
-    return f"{tensor} from {tensor.name}" if tensor.name else str(tensor)
+    maker = tensor.name if tensor.producer is None else name_of(rows, rows[tensor.producer])
+    form = f"a vector of {tensor}" if len(tensor.shape) == 1 else str(tensor)
+    return f"{form} from {maker}" if maker else form

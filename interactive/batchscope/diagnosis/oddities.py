@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Oddity:
 class Origin:
     oddity: Oddity  # as it first was
     stop: Stop
+    latest: Oddity
 
     @property
     def is_in_the_file(self) -> bool:
@@ -55,7 +56,10 @@ def origins(
             found.update((oddity.kind, oddity) for oddity in of_boxes(boxes))
         else:  # a stage may have turned them into targets
             found.update((kind, lasting[kind].oddity) for kind in BOX_KINDS if kind in lasting)
-        lasting = {kind: lasting.get(kind, Origin(oddity, stop)) for kind, oddity in found.items()}
+        lasting = {
+            kind: replace(lasting.get(kind, Origin(oddity, stop, oddity)), latest=oddity)
+            for kind, oddity in found.items()
+        }
     return [lasting[kind] for kind in KINDS if kind in lasting]
 
 
@@ -95,12 +99,13 @@ def of_boxes(boxes: Boxes) -> Iterator[Oddity]:
         deed = f"moved the centre of {name} {'onto' if is_on else 'beyond'} the {edge} edge: {numbers}"
         yield Oddity("box_centre", state, deed, box)
     for box, axis in np.argwhere(sides <= 0)[:1].tolist():
-        flaw = f"{'zero' if sides[box, axis] == 0 else 'negative'} {('width', 'height')[axis]}: {_numbers(boxes, box)}"
+        amount = "zero" if sides[box, axis] == 0 else "negative"
+        flaw = f"{amount} {('width', 'height')[axis]}: {_numbers(boxes, box)}"
         yield Oddity("box_area", f"box {box + 1} has {flaw}", f"left box {box + 1} with {flaw}", box)
 
 
 def _of_fields(sample: Any, peers: Sequence[Any], boxes: Boxes | None, wrong: int | None) -> Iterator[Oddity]:
-    for name in holders_of(sample, wrong)[:1] if wrong is not None else ():
+    for name in holders_of(sample, wrong, peers)[:1] if wrong is not None else ():
         yield Oddity("value", f"{name} holds {wrong}", f"put {wrong} into {name}")
     usual = [{field.name: field for field in fields_of(peer)} for peer in peers]
     own = {field.name: field for field in fields_of(sample)}
@@ -119,7 +124,7 @@ def _of_field(field: Field, others: list[Field], rows_vary: bool) -> Iterator[Od
 
     if field.non_finite and not any(other.non_finite for other in others):
         yield odd(
-            "not_finite", f"not finite, in {field.non_finite:,} of {np.prod(field.shape or 1):,} values"
+            "not_finite", f"not finite, in {field.non_finite:,} of its values" if field.shape else field.text
         )
     if not others:
         return
@@ -129,11 +134,8 @@ def _of_field(field: Field, others: list[Field], rows_vary: bool) -> Iterator[Od
         yield odd("shape", f"{_form(field)}, where the others' is {_form(others[0])}")
     elif field.kind not in {other.kind for other in others}:
         yield odd("type", f"{field.kind}, where the others' is {others[0].kind}")
-    if _largest(field) > _FAR_LARGER * max(map(_largest, others)) > 0:
-        yield odd(
-            "size",
-            f"as large as {_largest(field):.3g}, where the others' is within {max(map(_largest, others)):.3g}",
-        )
+    if _largest(field) > _FAR_LARGER * (usual := max(map(_largest, others))) > 0:
+        yield odd("size", f"as large as {_largest(field):.3g}, where the others' is within {usual:.3g}")
 
 
 def _form(field: Field) -> str:

@@ -2,7 +2,7 @@
 
 import ast
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -31,9 +31,19 @@ class Overflow:
         return f"{self.written} is {self.value}, but {self.where} goes from 0 to {self.size - 1}"
 
 
-def holders_of(sample: Any, value: int) -> list[str]:
-    """The sample's fields, and columns of tables, that hold whole numbers only, and this among them."""
-    return [name for name, numbers in whole_numbers(sample).items() if (numbers == value).any()]
+def holders_of(sample: Any, value: int, peers: Sequence[Any]) -> list[str]:
+    """The sample's fields of whole numbers that hold this one, and in which the peers' all fall short of it."""
+    usual = [whole_numbers(peer) for peer in peers]
+    return [
+        name
+        for name, numbers in whole_numbers(sample).items()
+        if (numbers == value).any()
+        and all(
+            ((fields[name] < value) if value > 0 else (fields[name] != value)).all()
+            for fields in usual
+            if name in fields
+        )
+    ]
 
 
 def whole_numbers(sample: Any) -> dict[str, np.ndarray]:

@@ -68,7 +68,7 @@ def _other_sizes(trial: Trial, first: Attempt, steps: int, seconds_each: float) 
     sizes = _sizes_ahead(trial, first, steps)
     for step in (sizes[shapes] for shapes in sorted(sizes, reverse=True)):
         has_time = seconds_each * len(trial.slots) * len(sizes) < trial.clock.left
-        ahead = replace(trial, request=replace(trial.request, step=step))
+        ahead = replace(trial, request=_as_at(trial, step))
         if (attempt := ahead.attempt(trial.slots if has_time else first.rebuilt.slots)).failed:
             yield from [replace(incident_of(ahead, attempt), foreseen_step=step)] * (
                 not trial.fails(trial.slots)
@@ -85,10 +85,14 @@ def _sizes_ahead(trial: Trial, first: Attempt, steps: int) -> dict[tuple[tuple[i
         for step in range(1, min(steps, _MOST_STEPS_AHEAD)):
             if step > last_new + _PATIENCE or len(found) == _MOST_SIZES or trial.clock.left < enough:
                 break
-            shapes = _batch_shapes(trial, replace(trial.request, step=step), first)
+            shapes = _batch_shapes(trial, _as_at(trial, step), first)
             if shapes[:1] != usual[:1] and tuple(shapes[:1]) not in found:
                 found[tuple(shapes[:1])] = last_new = step
     return found
+
+
+def _as_at(trial: Trial, step: int) -> Request:
+    return replace(trial.request, step=step, epoch=step // trial.replay.order.steps_per_epoch)
 
 
 def _batch_shapes(trial: Trial, request: Request, first: Attempt) -> Shapes:
@@ -100,7 +104,7 @@ def _batch_shapes(trial: Trial, request: Request, first: Attempt) -> Shapes:
 
 
 def _evaluation(trial: Trial) -> Iterator[Incident | Fault]:
-    """On its first batches. An evaluation may need all its data, so a failure there must show on the whole."""
+    """On its first batch. It may need all its data, so a failure there must show on the whole too."""
     replay = trial.replay
     if replay.task.val is None and replay.task.evaluate is None:
         return

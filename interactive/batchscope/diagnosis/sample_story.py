@@ -45,13 +45,13 @@ class SampleStory:
         if overflow and label is not None:
             self._tell_of_label(failing, overflow, label)
         elif found and not keep_headline:
-            first = found[0]
-            cause = f"as it is read, {first.oddity.state}" if first.is_in_the_file else str(first)
-            draft.headline = f"{failing} fails on {self._name}: {cause}"
+            draft.headline = f"{failing} fails on {self._name}: {found[0]}"
         elif not keep_headline:
             what = f"{self._name} can't be read" if failing == READ else f"{failing} fails on {self._name}"
             draft.headline = f"{what}: {draft.headline}"
         draft.notes += [str(origin) for origin in found if str(origin) not in draft.headline]
+        shapes = (each for each in found if each.oddity.kind == "shape" and each.latest != each.oddity)
+        draft.notes += [f"when {failing} gets it, {origin.latest.state}" for origin in shapes]
         draft.notes += [str(overflow)] if overflow and str(overflow) not in draft.headline else []
         if not found and failing != READ:
             draft.notes += islice(self._stages_that_matter(), 3)
@@ -66,13 +66,16 @@ class SampleStory:
         if any(origin.oddity.kind == "box_centre" for origin in origins(self.stops, self._peers)):
             return None
         for number in (*overflow.terms, overflow.value) if values else ():
-            if holders_of(values[-1], number) and not any(holders_of(peer, number) for peer in theirs):
+            if holders_of(values[-1], number, theirs):
                 return number
         return None
 
     def _tell_of_label(self, failing: str, overflow: Overflow, label: int) -> None:
         draft, (key, stop) = self._draft, list(keyed(self.stops))[-1]
-        field, count = holders_of(stop.after, label)[0], overflow.size - (overflow.value - label)
+        field, count = (
+            holders_of(stop.after, label, by_stage(self._peers)[key])[0],
+            overflow.size - (overflow.value - label),
+        )
         if "embedding" in overflow.where:
             draft.headline = f"{self._name} holds the id {label}, but {failing} is {overflow.where}"
             draft.help.append(f"ids must be from 0 to {count - 1}: enlarge the embedding, or mend the ids")

@@ -82,7 +82,7 @@ def _search_in_company(trial: Trial, slots: list[Slot], found: Finding) -> None:
 
 
 def _companies(trial: Trial, slots: list[Slot]) -> Iterator[list[Slot]]:
-    """Pairs from other batches, then from this one; then a whole batch, for a model that takes no other size."""
+    """Pairs from other batches, then from this; then a whole batch, for a model that takes no less."""
     strangers = list(islice(trial.strangers(), max(trial.replay.samples_per_pass, 2 * _PAIRS_TRIED)))
     for pool in (strangers, slots):
         yield from islice(map(list, zip(pool[::2], pool[1::2], strict=False)), _PAIRS_TRIED)

@@ -18,7 +18,7 @@ from .layers import layer_of, name_of, origin_of, place_of
 from .trial import Trial
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
-_MOST_OPERANDS = 4
+_MOST_OPERANDS = 3
 
 
 def tell_of_op(trace: Pass, draft: Draft) -> str:
@@ -30,7 +30,7 @@ def tell_of_op(trace: Pass, draft: Draft) -> str:
     op = trace.failure.row
     layer, name = layer_of(trace.rows, op), name_of(trace.rows, op)
     draft.layer = layer.name if layer else None
-    draft.notes += [f"{op.name} is called at {place_of(op)}"] * bool(op.line)
+    draft.notes += place_of(op)
     draft.notes += [f"{op.name} got {_operands(trace.rows, op)}"] * bool(op.inputs)
     return name
 
@@ -67,7 +67,8 @@ def _tell_of_fixed(rows: Sequence[Row], op: Row, draft: Draft) -> bool:
     """Follows an operand that changed less than another did back to where it stopped following."""
     pairs = zip(op.inputs, op.other.inputs if op.other else (), strict=False)
     moved = [(axes_moved(now, before), now.producer) for now, before in pairs if now.producer is not None]
-    for least, number in moved:
+    for least, producer in moved:
+        number: int | None = producer
         while number is not None and least < max(axes for axes, _ in moved):
             row = rows[number]
             if row.change == "fixed" and row.other is not None:
@@ -79,7 +80,7 @@ def _tell_of_fixed(rows: Sequence[Row], op: Row, draft: Draft) -> bool:
                 )
                 settings = f" ({row.settings})" * bool(row.settings)
                 draft.help.append(f"make the output size of {name} follow its input{settings}")
-                draft.notes += [f"{row.name} is called at {place_of(row)}"] * bool(row.line)
+                draft.notes += place_of(row) if row.line != op.line else []
                 return True
             number = row.inputs[0].producer if row.inputs else None
     return False

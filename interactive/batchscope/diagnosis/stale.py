@@ -60,7 +60,7 @@ def _now_named(old: Any) -> Any:
     """What its name means now, where it was defined."""
     function = next(iter(_functions(old).values()), None)
     scope = function.__globals__ if function else getattr(sys.modules.get(old.__module__), "__dict__", {})
-    new = scope.get(old.__qualname__)
+    new: Any = scope.get(old.__qualname__)
     is_alike = new is not old and isinstance(new, type if isinstance(old, type) else FunctionType)
     return new if is_alike and new.__qualname__ == old.__qualname__ else None
 
@@ -101,7 +101,8 @@ def _swap(old: Any, new: Any, places: list[tuple[str, Any]]) -> str:
         path.startswith("run.task.model") for path in paths
     )
     if is_built_alike and is_layer and len(paths) > 2:
-        return f"for layer in run.task.model.modules(): layer.__class__ = {{{name!r}: {name}}}.get(type(layer).__name__, type(layer))"
+        layers = f"[each for each in run.task.model.modules() if type(each).__name__ == {name!r}]"
+        return f"for layer in {layers}: layer.__class__ = {name}"
     if is_built_alike:  # which keeps its settings and weights
         return f"{' = '.join(f'{path}.__class__' for path in paths)} = {name}"
     call = f"{name}({'…' * bool(inspect.signature(new).parameters)})"

@@ -48,13 +48,12 @@ def boxes_changing_hands(trial: Trial, slots: Sequence[Slot]) -> Fault | None:
 def leak_between_samples(trial: Trial, slots: Sequence[Slot]) -> Fault | None:
     """Changes one sample of a batch, and sees whether the model's output for another changes."""
     trial = trial.without_batch_transforms()
-    batch = trial.read(slots).part
-    for row in range(1, len(slots)) if batch and len(slots) > 2 else ():
-        other = trial.read([*slots[:row], slots[0], *slots[row + 1 :]]).part
-        if batch and other and other.shapes == batch.shapes and _one_differs(batch, other):
-            # An output may see only part of a sample, such as its last step, so one try proves nothing.
-            if fault := _leak(trial, batch, other):
-                return fault
+    batch = trial.read(slots).part if len(slots) > 2 else None
+    # An output may see only part of a sample, such as its last step, so one try proves nothing.
+    for donor in (slots[0], *slots[2:]) if batch else ():
+        other = trial.read([slots[0], donor, *slots[2:]]).part
+        if batch and other and _one_differs(batch, other) and (fault := _leak(trial, batch, other)):
+            return fault
     return None
 
 
@@ -62,9 +61,8 @@ def _one_differs(batch: Part, other: Part) -> bool:
     """Not so where padding shifts, or the collate sorts."""
     pairs = [(a, b) for (_, a), (_, b) in zip(leaves(batch.data), leaves(other.data), strict=False)]
     tensors = [(a, b) for a, b in pairs if isinstance(a, Tensor) and isinstance(b, Tensor)]
-    return batch.checksum != other.checksum and not any(
-        _spreads(a, b, len(batch.indices)) for a, b in tensors
-    )
+    is_alike = batch.shapes == other.shapes and batch.checksum != other.checksum
+    return is_alike and not any(_spreads(a, b, len(batch.indices)) for a, b in tensors)
 
 
 def _leak(trial: Trial, batch: Part, other: Part) -> Fault | None:

@@ -166,8 +166,8 @@ class Faults:
         draft.kind = "device"
         draft.notes.append("the GPU can't be used again in this process, so the replay ran on the CPU")
         draft.help.append(
-            f"restart the kernel, and give Run folder={str(trainer.folder.path)!r}, resume=True. That goes back to "
-            f"step {saved:,}, and costs {counted(trainer.step - saved, 'step')}"
+            f"restart the kernel, and give Run folder={str(trainer.folder.path)!r}, resume=True. "
+            f"That goes back to step {saved:,}, and costs {counted(trainer.step - saved, 'step')}"
         )
         return draft
 

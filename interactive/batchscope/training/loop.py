@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 import torch
 
+from ..diagnosis.divergence import last_calm_step
 from ..reading.feed import Feed
 from ..reading.order import Order, in_turn
 from ..store.checkpoints import State
@@ -196,8 +197,18 @@ class Trainer:
         with self._save_clock.timing():
             self.journal.flush(durably=True)  # first, so that no checkpoint is ahead of the history
             self.folder.checkpoints.save(self.step, state)
-            self.folder.checkpoints.prune(self.step, self.options.checkpoints.keep, [self.scores.best_step])
+            self.folder.checkpoints.prune(
+                self.step, self.options.checkpoints.keep, [self.scores.best_step, self._last_good()]
+            )
         self._saved_step = self.step
+
+    def _last_good(self) -> int | None:
+        """While the loss is climbing, newer checkpoints must not crowd out the one to go back to."""
+        calm = last_calm_step(self.journal.history, self.step, rise=3)
+        return max(
+            (step for step in self.folder.checkpoints.steps() if calm is not None and step <= calm),
+            default=None,
+        )
 
     def load(self, state: State) -> None:
         self.learner.load(state)

@@ -60,7 +60,7 @@ def order_of(task: Task, batch_size: int, seed: int, journal: Journal, size: int
 
 
 def _departed(journal: Journal, dataset: Any, size: int) -> tuple[int, ...]:
-    """The places of the samples that were blamed or skipped, and are gone, if they are all that is missing."""
+    """The places of the blamed or skipped samples that are gone, if they are all that is missing."""
     finder, named = Finder(dataset), dict(_named(journal)) if len(dataset) < size else {}
     gone = sorted(place for place, source in named.items() if finder.find(source, place) is None)
     return tuple(gone) if len(dataset) + len(gone) == size else ()

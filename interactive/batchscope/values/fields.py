@@ -88,7 +88,7 @@ def _parts(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     if not (is_whole or isinstance(value, PackedSequence) or depth > _DEEPEST):
         inside = children(value) or [(f".{name}", part) for name, part in attributes(value).items()]
     if not inside:
-        yield path.removeprefix(".") or "value", value
+        yield path.removeprefix(".") or ("image" if isinstance(value, Image.Image) else "the sample"), value
     for step, part in inside or ():
         if part is not None:
             yield from _parts(part, path + step, depth + 1)

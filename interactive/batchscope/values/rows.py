@@ -69,7 +69,13 @@ def _is_numbered(table: np.ndarray, count: int) -> bool:
     """All the batch's boxes in one table, each after the number of its image."""
     numbers = table[:, 0]
     in_order = np.isin(numbers, range(count)).all() and (np.diff(numbers) >= 0).all()
-    return bool(in_order and table.dtype.kind == "f" and (len(table) != count or table.shape[1] == 6))
+    if len(table) != count:
+        return bool(in_order)
+    # It may as well be a row for each sample, of weights for instance.
+    has_boxes = table.shape[1] == 6 and table[:, -2:].all() and not np.isin(table[:, -4:], (0, 1)).all()
+    return bool(
+        in_order and has_boxes and table.dtype.kind == "f" and (count == 1 or numbers[0] != numbers[-1])
+    )
 
 
 def _owners(name: str, column: Any, count: int) -> list[int] | None:

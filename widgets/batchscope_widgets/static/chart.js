@@ -49,7 +49,7 @@ class Chart {
     const high = inView.reduce((most, column) => Math.max(most, column.high), -Infinity);
     const y = Axis.around(low, high, [height - (this.isStrip ? MARGIN.top : MARGIN.bottom), MARGIN.top], isLog);
 
-    this.#drawGrid(pen, y, this.isStrip ? [...new Set([low, high])] : y.ticks(28));
+    this.#drawGrid(pen, y, this.isStrip ? [...new Set([low, high])] : y.ticks(22));
     this.#drawMarks(pen, y);
     pen.beginPath();
     pen.rect(this.x.start - 3, 0, this.x.end - this.x.start + 6, y.start + 3);

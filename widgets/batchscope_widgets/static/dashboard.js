@@ -2,11 +2,11 @@
 
 const POLL_EVERY = 1000; // ms, for a run that another process trains
 
-function header(model) {
+function header(model, inspectors) {
   const press = (name, value) => model.send({ press: name, value });
   const state = el("span", { className: "bs-state" });
   const place = el("span", { className: "bs-place" });
-  const toggle = el("button", { onclick: () => press(toggle.textContent === "Pause" ? "pause" : "resume") });
+  const toggle = el("button", { className: "bs-primary", onclick: () => press(toggle.textContent === "Pause" ? "pause" : "resume") });
   const step = el("button", { onclick: () => press("step"), title: "Train one step" }, "Step");
   const rate = el("input", { type: "text", inputMode: "decimal", title: "Type a rate, then press Enter" });
   rate.onkeydown = ({ key }) => {
@@ -18,15 +18,31 @@ function header(model) {
   const bar = el("progress");
   const facts = el("div", { className: "bs-facts" });
   const hint = el("div", { className: "bs-hint", role: "status" });
-  const fault = el("pre", { className: "bs-fault" });
+  const news = el("div", { className: "bs-hint" });
+  const fault = el("div");
+  let shownFault = "";
+
+  function showFault({ fault: found, controls: canAct, inspects }) {
+    const key = JSON.stringify([found, canAct]);
+    if (key === shownFault) return; // or an unfolded traceback would fold
+    shownFault = key;
+    if (!found) return fault.replaceChildren();
+    const actions = [
+      button("Skip and carry on", () => press("skip"), { className: "bs-primary", hidden: !found.samples.length }),
+      button("Retry", () => press("resume")),
+      button("Debug", () => inspectors.debug("debug_fault")),
+    ];
+    fault.replaceChildren(faultCard(found, inspects ? inspectors : null, canAct ? actions : []));
+  }
 
   function update(status) {
     state.textContent = status.label;
     state.dataset.state = status.state;
     place.textContent = status.place;
     controls.hidden = !status.controls;
-    toggle.textContent = { running: "Pause", ready: "Start", faulted: "Retry" }[status.state] ?? "Resume";
-    toggle.disabled = rate.disabled = status.state === "finished";
+    toggle.textContent = { running: "Pause", ready: "Start" }[status.state] ?? "Resume";
+    rate.disabled = status.state === "finished";
+    toggle.disabled = rate.disabled || status.state === "faulted";
     step.disabled = toggle.disabled || status.state === "running";
     if (!rate.matches(":focus")) rate.value = status.lr === null ? "" : formatNumber(status.lr);
     Object.assign(bar, { max: status.steps, value: status.step });
@@ -34,14 +50,15 @@ function header(model) {
       ...status.facts.map(([figure, meaning]) => el("span", {}, el("b", {}, figure), ` ${meaning}`)),
       el("span", { className: "bs-hardware" }, status.hardware),
     );
-    for (const [element, text] of [[hint, status.hint], [fault, status.fault]]) {
+    showFault(status);
+    for (const [element, text] of [[hint, status.hint], [news, status.news]]) {
       if (element.textContent !== text) element.textContent = text; // or a selection would be lost
       element.hidden = !text;
     }
   }
 
   const top = el("div", { className: "bs-top" }, state, place, controls);
-  return { element: el("div", {}, top, bar, facts, hint, fault), update };
+  return { element: el("div", {}, top, bar, facts, hint, news, fault), update };
 }
 
 function exhibit({ caption, text, png }) {
@@ -74,8 +91,8 @@ export default () => {
 
   function render({ model, el: host }) {
     const life = new AbortController();
-    const top = header(model);
     const inspectors = new Inspectors(model, life.signal, undefined, "Click the curve to look inside a step");
+    const top = header(model, inspectors);
     const charts = new Charts(curves, life.signal, (step) => inspectors.element.hidden || inspectors.select(step));
     inspectors.addEventListener("select", () => charts.mark(inspectors.place.step));
     const exhibits = el("div", { className: "bs-exhibits" });

@@ -54,6 +54,17 @@ class Inspectors extends EventTarget {
     if (details || this.#loadedAt.get(tab) !== JSON.stringify(this.place)) return tab.load(this.place, details ?? {});
   }
 
+  /** Opens a tab from elsewhere on the page, and brings it into view. */
+  async leadTo(name, details) {
+    this.dispatchEvent(new Event("lead"));
+    await this.open(name, details);
+    this.element.scrollIntoView({ block: "nearest" });
+  }
+
+  debug(question) {
+    return this.ask({ paint() {} }, question, {}, { quietly: true });
+  }
+
   /** Shows an answer that came without a question. */
   show({ tab, result, error }) {
     this.#switchTo(tab);

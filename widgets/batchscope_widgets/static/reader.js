@@ -22,7 +22,7 @@ class ReaderTab {
       this.#asTrained,
       button("Draw again", () => this.#ask("redraw"), { title: "Read this sample under another seed" }),
       button("Run until error", () => this.#ask("until")),
-      button("Step into", () => inspectors.ask({ paint() {} }, "debug", {}, { quietly: true }), { title: "Run this stage under pdb" }),
+      button("Step into", () => inspectors.debug("debug"), { title: "Run this stage under pdb" }),
       button("Profile", () => inspectors.ask({ paint: (profile) => this.#paintProfile(profile) }, "profile")),
     );
     this.element = el(
@@ -36,8 +36,8 @@ class ReaderTab {
     );
   }
 
-  load({ step }, { sample = null, stage = this.#shown?.stages[this.#shown.position].name, ...given } = {}) {
-    return this.#ask("reader", { step, sample, stage, ...given });
+  load(place, { step = place.step, sample = null, stage = this.#shown?.stages[this.#shown.position].name } = {}) {
+    return this.#ask("reader", { step, sample, stage });
   }
 
   paint(shown) {
