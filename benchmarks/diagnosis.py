@@ -56,9 +56,8 @@ def in_steps(model: nn.Module, flaw, place: int) -> float:
 def main() -> None:
     for name, build in MODELS.items():
         for kind, flaw in FLAWS.items():
-            print(
-                f"{name}, {kind}: {spread([in_steps(build(), flaw, place) for place in (0, 37, 63)], 1)} steps"
-            )
+            steps = [in_steps(build(), flaw, place) for place in (0, 37, 63)]
+            print(f"{name}, {kind}: {spread(steps, 1)} steps")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ class Imprint:
         for value in reachable(roots, through_code=False):
             if _is_small(value) and not isinstance(value, nn.Parameter):
                 self.add(value)
-        for value in reachable(roots):
+        for value in reachable(root for root in roots if not _is_torchs_layer(root)):
             if isinstance(value, _GENERATORS):
                 self.add(value)
 
@@ -125,6 +125,10 @@ def _generator_undoer(generator: Any) -> Callable[[], object] | None:
         stateless = isinstance(generator, random.SystemRandom)
         return None if stateless else partial(generator.setstate, generator.getstate())
     return partial(generator.set_state, generator.get_state())
+
+
+def _is_torchs_layer(value: Any) -> bool:
+    return isinstance(value, nn.Module) and not is_users(type(value).__module__)
 
 
 def _is_small(value: Any) -> bool:

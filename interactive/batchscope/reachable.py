@@ -65,7 +65,7 @@ def _held_by(value: object) -> Iterator[object]:
 
 def _used_by(value: object) -> Iterator[object]:
     if not isinstance(value, FunctionType):
-        for kind in type(value).__mro__:
+        for kind in type(value).__mro__ if is_users(type(value).__module__) else ():
             if is_users(kind.__module__):
                 yield from list(vars(kind).values())
         return

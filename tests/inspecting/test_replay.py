@@ -171,7 +171,7 @@ class Spoiling:
         return sample
 
 
-@pytest.mark.filterwarnings("ignore:This is not the batch")
+@pytest.mark.filterwarnings("ignore:This is not the batch", "ignore:Spoiling gives another result")
 def test_looking_leaves_restless_code_as_it_was():
     def build():
         data = Spoiling()

@@ -85,7 +85,7 @@ def test_workers_outlive_an_epoch_but_not_the_training():
         ).tolist()
     )
     assert len(pids - {os.getpid()}) == 2
-    for pid in pids:
+    for pid in pids - {os.getpid()}:
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
 

@@ -40,7 +40,13 @@ def raising_backwards(losses):
 )
 def test_a_failed_step_is_not_applied_and_a_retry_ends_as_if_it_never_failed(spoil, headline, runs_ahead):
     def build(loss):
-        run = noisy_run(noisy_task(loss), tuned=True, precision="fp32", evaluation=bs.Evaluation(every=100))
+        run = noisy_run(
+            noisy_task(loss),
+            tuned=True,
+            precision="fp32",
+            preflight=False,
+            evaluation=bs.Evaluation(every=100),
+        )
         run._trainer.learner.runs_ahead = runs_ahead  # as on a GPU, where verdicts are read late
         return run
 
@@ -86,7 +92,7 @@ def test_a_fault_in_the_background_is_raised_by_wait():
 
 
 def test_a_failed_evaluation_is_tried_again():
-    run = bs.Run(plain_task(evaluate=lambda model, batches: 1 / 0), epochs=1, batch_size=8)
+    run = bs.Run(plain_task(evaluate=lambda model, batches: 1 / 0), epochs=1, batch_size=8, preflight=False)
     with pytest.raises(bs.TrainingError, match="ZeroDivisionError"):
         run.train()
     assert (run.fault.kind, run.step) == ("evaluation", 3)

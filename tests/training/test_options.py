@@ -16,8 +16,8 @@ def sgd(parameters):
 
 
 def scoring(*scores):
-    """A task whose evaluations give these scores in turn."""
-    remaining = iter(scores)
+    """A task whose evaluations give these scores in turn, after the one that is tried before step 0."""
+    remaining = iter([0, *scores])
     return plain_task(evaluate=lambda model, batches: {"mae": next(remaining)}, best=("mae", "min"))
 
 
@@ -70,7 +70,7 @@ def test_accumulation_gives_the_whole_batchs_update_also_for_uneven_parts():
     parts.set(micro_batch=7)
     torch.testing.assert_close(trained(parts).weights(), whole.weights())
     assert parts.history["loss"].values == pytest.approx(whole.history["loss"].values, rel=1e-5)
-    assert sizes == [5, 3, 5, 3, 5, 1, 7, 1, 7, 1, 6]
+    assert sizes[-11:] == [5, 3, 5, 3, 5, 1, 7, 1, 7, 1, 6]
 
 
 def test_clipping_bounds_the_update():

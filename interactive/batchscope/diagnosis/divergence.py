@@ -73,7 +73,7 @@ class Divergence:
 
 
 def last_calm_step(history: History, step: int, rise: float = _BLOWN_UP) -> int | None:
-    """If the loss before `step` is that many times its usual size: the last step at which it was near that."""
+    """If the loss before `step` is that many times the usual: the last step at which it was usual."""
     losses = history.between("loss", step - _WINDOW, step)
     sizes = np.abs(losses.values)
     usual = min(sizes[0], np.median(sizes)) if len(sizes) else 0

@@ -32,7 +32,7 @@ class Overflow:
 
 
 def holders_of(sample: Any, value: int, peers: Sequence[Any]) -> list[str]:
-    """The sample's fields of whole numbers that hold this one, and in which the peers' all fall short of it."""
+    """The sample's fields that hold this whole number, where the peers' all fall short of it."""
     usual = [whole_numbers(peer) for peer in peers]
     return [
         name

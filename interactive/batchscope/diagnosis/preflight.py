@@ -1,5 +1,6 @@
 """Tries, before step 0 and in a few seconds, what would otherwise fail late."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -55,12 +56,21 @@ def incident_of(trial: Trial, failed: Attempt, step: int | None = 0) -> Incident
 
 
 def _short_batches(trial: Trial, steps: int) -> Iterator[Incident]:
-    """Step 0's own samples, as few as the last batch has, or a step's last part."""
-    for step in (0, min(trial.replay.order.steps_per_epoch, steps) - 1):
-        count = len(trial.replay.request(step).parts[-1])
-        if count < len(trial.slots) and (attempt := trial.attempt(trial.slots[:count])).failed:
-            incident = replace(incident_of(trial, attempt), foreseen_step=step)
-            yield from [incident] * (not trial.fails(trial.slots))
+    """Step 0's own samples, as few as the last batch has in its last part."""
+    step = min(trial.replay.order.steps_per_epoch, steps) - 1
+    count = len(trial.replay.request(step).parts[-1])
+    if count < len(trial.slots) and trial.fails(trial.slots[:count]):
+        yield from _foreseen(trial, step)
+
+
+def _foreseen(trial: Trial, step: int) -> Iterator[Incident]:
+    """A probe's batch is made up, so it counts only if that step's own fails too."""
+    request = trial.replay.request(step)
+    for part, slots in enumerate(request.parts):
+        real = replace(trial, request=request, part=part, clock=Clock(math.inf))
+        if step and (attempt := real.attempt(slots)).failed:
+            yield replace(incident_of(real, attempt), request=request, foreseen_step=step)
+            return
 
 
 def _other_sizes(trial: Trial, first: Attempt, steps: int, seconds_each: float) -> Iterator[Incident]:
@@ -69,10 +79,8 @@ def _other_sizes(trial: Trial, first: Attempt, steps: int, seconds_each: float) 
     for step in (sizes[shapes] for shapes in sorted(sizes, reverse=True)):
         has_time = seconds_each * len(trial.slots) * len(sizes) < trial.clock.left
         ahead = replace(trial, request=_as_at(trial, step))
-        if (attempt := ahead.attempt(trial.slots if has_time else first.rebuilt.slots)).failed:
-            yield from [replace(incident_of(ahead, attempt), foreseen_step=step)] * (
-                not trial.fails(trial.slots)
-            )
+        if ahead.fails(trial.slots if has_time else first.rebuilt.slots):
+            yield from _foreseen(trial, step)
 
 
 def _sizes_ahead(trial: Trial, first: Attempt, steps: int) -> dict[tuple[tuple[int, ...], ...], int]:

@@ -99,13 +99,15 @@ class SampleStory:
             draft.help.append("subtract 1 from every label: to skip these samples would lose a whole class")
 
     def _survey(self, key: tuple[str, int], field: str) -> Iterator[np.ndarray]:
-        """That field, in samples from all over the data set."""
+        """That field, in samples from all over the data set, up to the first 0."""
         size = len(self._trial.reader.dataset)
         for index in np.unique(np.linspace(0, size - 1, _SURVEYED).astype(int)).tolist():
             if self._trial.clock.left < self._trial.clock.seconds * 0.75:
                 return
             for sample in by_stage([self._trial.walk((index, index))])[key]:
-                yield whole_numbers(sample).get(field, np.empty(0)).reshape(-1)
+                yield (labels := whole_numbers(sample).get(field, np.empty(0)).reshape(-1))
+                if not labels.all():
+                    return
 
     def _stages_that_matter(self) -> Iterator[str]:
         """Where no value looks odd: the earlier stages without which the sample passes."""

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from ..nested import leaves
@@ -23,6 +24,7 @@ from ..source_lines import SourceLine
 from .measures import Measures, info_of
 from .rows import Row, TensorInfo
 
+_unseen = torch._C.DisableTorchFunction  # a hook runs under the mode, and its own ops are no part of the pass
 _PASSED_OVER = ("torch.", "batchscope.tracing.")
 _CALLERS = ("batchscope.inspecting.", "batchscope.training.")
 
@@ -47,7 +49,6 @@ class Tracer(TorchFunctionMode):
         self._origins: dict[int, tuple[weakref.ref[Tensor], int | None, str]] = {}
         self._open: list[tuple[Row, nn.Module]] = []
         self._thread = threading.get_ident()
-        self._is_busy = False
         for name, tensor in (*model.named_parameters(), *model.named_buffers()):
             self._note_origin(tensor, None, name)
 
@@ -72,8 +73,6 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self._is_busy:
-            return func(*args, **kwargs)
         # Measured first, since the op may work in place.
         inputs = None if self._is_in_a_layer() else self._infos((args, kwargs))
         try:
@@ -95,7 +94,7 @@ class Tracer(TorchFunctionMode):
     def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
         if threading.get_ident() != self._thread:
             return
-        with self._busy():
+        with _unseen():
             row = self._add(self._names[module], type(module).__name__, self._infos((args, kwargs)))
             own = {name: weight for name, weight in module._parameters.items() if weight is not None}
             row.weights = [info_of(weight, name=name) for name, weight in own.items()]
@@ -106,9 +105,9 @@ class Tracer(TorchFunctionMode):
 
     def _leave(self, module: nn.Module, _args: Any, result: Any) -> None:
         if threading.get_ident() == self._thread and self._open and self._open[-1][1] is module:
-            with self._busy():
+            with _unseen():
                 row, outputs = self._open.pop()[0], _tensors_in(result)
-                row.parameters = sum(w.numel() for w in module.parameters() if not nn.parameter.is_lazy(w))
+                row.parameters = sum(w.numel() for w in module.parameters() if not is_lazy(w))
                 if (error := sys.exception()) is not None and result is None:
                     row.error = error_text(error)
                 for tensor in outputs:
@@ -144,11 +143,11 @@ class Tracer(TorchFunctionMode):
             self._on_output(row, outputs)
 
     def _infos(self, value: Any) -> list[TensorInfo]:
-        infos = []
-        for tensor in _tensors_in(value):
-            infos.append(info_of(tensor, *self._origin(tensor)))
-            if self._measures:
-                infos[-1].values = self._measures.values(tensor)
+        with _unseen():
+            tensors = _tensors_in(value)
+            infos = [info_of(tensor, *self._origin(tensor)) for tensor in tensors]
+            for info, tensor in zip(infos, tensors, strict=True):
+                info.values = self._measures.values(tensor) if self._measures else None
         return infos
 
     def _note_origin(self, tensor: Tensor, producer: int | None, name: str = "") -> None:
@@ -157,15 +156,6 @@ class Tracer(TorchFunctionMode):
     def _origin(self, tensor: Tensor) -> tuple[int | None, str]:
         found = self._origins.get(id(tensor))
         return found[1:] if found and found[0]() is tensor else (None, "")
-
-    @contextmanager
-    def _busy(self) -> Iterator[None]:
-        """A hook runs under the mode, and its own ops are no part of the pass."""
-        earlier, self._is_busy = self._is_busy, True
-        try:
-            yield
-        finally:
-            self._is_busy = earlier
 
 
 @dataclass
@@ -180,7 +170,7 @@ class Failure:
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor) and not nn.parameter.is_lazy(leaf)]
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor) and not is_lazy(leaf)]
 
 
 def _is_plain(value: Any) -> bool:

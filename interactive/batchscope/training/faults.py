@@ -213,7 +213,7 @@ class Faults:
                 "the update was not applied: weights, buffers and optimiser are as before the step"
             )
         draft.help = self._edits() + draft.help
-        if draft.samples:
+        if draft.samples and draft.kind != "device":
             draft.help.append(f"run.skip() sets {'it' if len(draft.samples) == 1 else 'them'} aside")
         if draft.kind == "divergence":
             draft.help.append("then run.train() carries on")
