@@ -43,10 +43,10 @@ class Imprint:
     def add_state(self, roots: Iterable[object]) -> None:
         """Remembers what a call might move on: attributes, short lists, and any generator in reach."""
         roots = list(roots)
-        for value in reachable(roots, through_code=False):
+        for value in reachable(roots, through_code=False, until=_is_torchs_layer):
             if _is_small(value) and not isinstance(value, nn.Parameter):
                 self.add(value)
-        for value in reachable(root for root in roots if not _is_torchs_layer(root)):
+        for value in reachable(roots, until=_is_torchs_layer):
             if isinstance(value, _GENERATORS):
                 self.add(value)
 
@@ -128,7 +128,7 @@ def _generator_undoer(generator: Any) -> Callable[[], object] | None:
 
 
 def _is_torchs_layer(value: Any) -> bool:
-    return isinstance(value, nn.Module) and not is_users(type(value).__module__)
+    return type(value).__module__.startswith("torch.nn.") and not getattr(value, "_modules", None)
 
 
 def _is_small(value: Any) -> bool:

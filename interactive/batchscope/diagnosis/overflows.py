@@ -1,6 +1,7 @@
 """Which index was out of range, judged from the values that the failing code held."""
 
 import ast
+import dis
 import linecache
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -116,7 +117,11 @@ def _in_node(node: ast.Subscript, scope: dict[str, Any]) -> Overflow | None:
 
 
 def _subscript_at(frame: TracebackType) -> ast.Subscript | None:
-    place = next(islice(frame.tb_frame.f_code.co_positions(), frame.tb_lasti // 2, None))
+    code = frame.tb_frame.f_code
+    before = (dis.opname[op] for op in code.co_code[frame.tb_lasti :: -2])
+    if not next(name for name in before if name != "CACHE").startswith(("BINARY", "STORE")):
+        return None  # as for most frames, and parsing a file takes time
+    place = next(islice(code.co_positions(), frame.tb_lasti // 2, None))
     for node in ast.walk(ast.parse("".join(linecache.getlines(line_of(frame).file)))):
         if (
             isinstance(node, ast.Subscript)

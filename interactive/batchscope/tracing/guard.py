@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..imprints import Imprint, state_kept
 from ..nested import leaves
+from ..reachable import is_users
 
 _IN_PLACE = frozenset(
     f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "itruediv", "idiv", "ipow")
@@ -26,8 +27,11 @@ def model_kept(model: nn.Module, *others: object) -> Iterator[None]:
     ]
     weights = [weight for layer in layers for weight in layer._parameters.values() if _is_real(weight)]
     before = [(weight, weight.data, weight.grad) for weight in dict.fromkeys(weights)]
-    with state_kept([*layers, *others]) as imprint, _eagerly():
+    # torch's own layers keep no state but their weights, buffers and mode.
+    stateful = [layer for layer in layers if is_users(type(layer).__module__)]
+    with state_kept([*stateful, *others]) as imprint, _eagerly():
         for layer in layers:
+            imprint.add(layer)
             if layer._buffers and isinstance(layer._buffers, dict):
                 imprint.add(layer._buffers)
             for buffer in layer._buffers.values():

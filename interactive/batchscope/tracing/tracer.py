@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-from ..nested import leaves
+from ..nested import children, leaves
 from ..notices import error_text, shortened
 from ..source_lines import SourceLine
 from .measures import Measures, info_of
@@ -48,6 +48,7 @@ class Tracer(TorchFunctionMode):
         self._names = {module: name or type(module).__name__ for name, module in model.named_modules()}
         self._origins: dict[int, tuple[weakref.ref[Tensor], int | None, str]] = {}
         self._open: list[tuple[Row, nn.Module]] = []
+        self._sizes: dict[nn.Module, dict[int, int]] = {}
         self._thread = threading.get_ident()
         for name, tensor in (*model.named_parameters(), *model.named_buffers()):
             self._note_origin(tensor, None, name)
@@ -107,13 +108,24 @@ class Tracer(TorchFunctionMode):
         if threading.get_ident() == self._thread and self._open and self._open[-1][1] is module:
             with _unseen():
                 row, outputs = self._open.pop()[0], _tensors_in(result)
-                row.parameters = sum(w.numel() for w in module.parameters() if not is_lazy(w))
+                row.parameters = sum(self._sizes_in(module).values())
                 if (error := sys.exception()) is not None and result is None:
                     row.error = error_text(error)
                 for tensor in outputs:
                     if self._origin(tensor) == (None, ""):
                         self._note_origin(tensor, row.number)
                 self._finish(row, outputs)
+
+    def _sizes_in(self, module: nn.Module) -> dict[int, int]:
+        """Of its parameters, by id, so that one which is shared counts once."""
+        if module not in self._sizes:
+            own = (weight for _, weight in module._parameters.items() if weight is not None)
+            self._sizes[module] = sizes = {
+                id(weight): weight.numel() for weight in own if not is_lazy(weight)
+            }
+            for child in module.children():
+                sizes.update(self._sizes_in(child))
+        return self._sizes[module]
 
     def _is_in_a_layer(self) -> bool:
         """torch's own layers are rows already: a `conv2d` beneath each `Conv2d` would say nothing."""
@@ -170,7 +182,10 @@ class Failure:
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor) and not is_lazy(leaf)]
+    if isinstance(value, Tensor):
+        return [] if is_lazy(value) else [value]
+    parts = value if type(value) in (tuple, list) else [part for _, part in children(value) or ()]
+    return [tensor for part in parts if not isinstance(part, int | float) for tensor in _tensors_in(part)]
 
 
 def _is_plain(value: Any) -> bool:
