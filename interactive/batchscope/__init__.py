@@ -7,6 +7,7 @@ from . import lazy
 if TYPE_CHECKING:
     from . import demo as demo
     from . import detection as detection
+    from . import sequence as sequence
     from .diagnosis.fault import Fault as Fault
     from .diagnosis.fault import TrainingError as TrainingError
     from .inspecting.trace import shapes as shapes
@@ -46,6 +47,7 @@ _HOMES = {
     "open_run": ".training.saved",
     "reader": ".training.standalone",
     "schedules": ".training.schedules",
+    "sequence": ".sequence",
     "shapes": ".inspecting.trace",
 }
 

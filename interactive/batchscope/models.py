@@ -17,6 +17,10 @@ def load_model(folder: str | os.PathLike[str], which: str = "best") -> Any:
         from .detection.yolo.detector import Detector
 
         return Detector(state["task"], weights_in(state))
+    if state["task"].get("model") in ("classifier", "tagger") and "vocabulary" in state["task"]:
+        from .sequence.predictor import Predictor
+
+        return Predictor.load(state["task"], weights_in(state))
     raise RunFolderError(
         f"The model in {run.path} is not a built-in one. Build it, then call "
         "model.load_state_dict(bs.open_run(folder).weights())."

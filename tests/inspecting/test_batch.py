@@ -112,7 +112,7 @@ def test_nested_records_of_any_kind_are_shown():
     task = bs.Task(nn.Linear(1, 1), data, lambda model, batch: model.weight.sum(), collate=list)
     run = trained(bs.Run(task, steps=1, batch_size=3))
     shown = run.batch(0).depict(2)
-    assert (len(shown.pictures), shown.text) == (2, ("more['words']: 2 list, ['a', 'b']",))
+    assert (len(shown.pictures), [chip.text for chip in shown.chips]) == (2, ["a", "b"])
     assert "PIL P" in str(run.reader(0))
 
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from .. import lazy
 
 if TYPE_CHECKING:
+    from ..errors import DatasetError as DatasetError
     from . import transforms as transforms
-    from .annotations import DatasetError as DatasetError
     from .dataset import load as load
     from .samples import Sample as Sample
     from .yolo.task import yolov3 as yolov3
 
 _HOMES = {
-    "DatasetError": ".annotations",
+    "DatasetError": "..errors",
     "Sample": ".samples",
     "load": ".dataset",
     "transforms": ".transforms",

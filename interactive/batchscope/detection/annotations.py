@@ -9,10 +9,6 @@ from numpy.typing import NDArray
 from .samples import Boxes
 
 
-class DatasetError(ValueError):
-    """A folder, or a file in it, can't be read. The message says which, and why."""
-
-
 @dataclass(frozen=True, eq=False)
 class Annotation:
     file: Path

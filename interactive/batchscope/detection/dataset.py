@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import DatasetError
 from ..notices import counted, listed, warn
 from . import voc
-from .annotations import Annotation, DatasetError, stamp_of
+from .annotations import Annotation, stamp_of
 from .images import image_size, read_image
 from .layout import Layout
 from .samples import Boxes, Sample, clipped, sides

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
+from ..errors import DatasetError
 from ..notices import counted, listed, warn
-from .annotations import Annotation, DatasetError
+from .annotations import Annotation
 from .images import SUFFIXES
 
 _MOST_FILES = 5_000_000

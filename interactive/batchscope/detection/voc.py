@@ -6,7 +6,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from lxml import etree
 
-from .annotations import Annotation, DatasetError, stamp_of
+from ..errors import DatasetError
+from .annotations import Annotation, stamp_of
 
 _LARGEST_FILE = 64 * 2**20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -1,7 +1,7 @@
 """Takes every sample through every stage, and looks for what would fail, or do harm in silence."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,14 @@ from .. import display
 from ..inspecting.text import Inspector
 from ..notices import counted
 from ..reading.order import Request, Slot, in_turn
+from ..reading.sources import innermost
 from ..reading.walk import Stop, Walk
 from ..samples import SampleRef
 from ..values.boxes import find_boxes
 from ..values.fields import as_array, parts_of
 from . import twins
 from .case import diagnose
+from .emptiness import emptied
 from .fault import Fault
 from .incident import Incident
 from .oddities import BOX_KINDS, are_boxes, by_stage, keyed, of_boxes, origins
@@ -64,6 +66,7 @@ class Check:
         self._model_seconds, self._modelled = 0.0, 0
         self._empty: list[Slot] = []
         self._sound: list[Slot] = []
+        self._recent: dict[Slot, list[Stop]] = {}  # company for a short last batch
 
     def report(self) -> Report:
         replay = self._replay
@@ -73,13 +76,24 @@ class Check:
                 self._check_split(split, advance)
             if replay.collates:
                 self._check_task()
+            own = list(self._own_findings())
+        for number, fault in enumerate(own):
+            self._add(("own", number), fault if isinstance(fault, Fault) else None)
         size, faults = len(replay.task.train), []
         for key, fault in self._groups.items():
             samples = tuple(self._samples[key])
             count = f" ({counted(len(samples), 'sample')} in all)" * (len(samples) > 1)
             faults.append(replace(fault, headline=fault.headline + count, samples=samples))
         partly = replay.collates and self._modelled < size
-        return Report(replay, faults, [f"The first {self._modelled:,} also went through the model."] * partly)
+        notes = [f"The first {self._modelled:,} also went through the model."] * partly
+        return Report(replay, faults, notes + [remark for remark in own if isinstance(remark, str)])
+
+    def _own_findings(self) -> Iterable[Fault | str]:
+        """Those of the task, or else of the kind of data set."""
+        task = self._replay.task
+        with self._replay.reading():
+            of_its_kind = getattr(innermost(task.train, 0)[0], "checks", lambda _: ())
+            return list(task.checks()) or list(of_its_kind(task.train))
 
     def _check_split(self, split: str, advance: Callable[[int], object]) -> None:
         reader = self._replay.reader(split)
@@ -92,6 +106,7 @@ class Check:
                 stop = walks[slot][-1]
                 self._add_failure(("reader", split, stop.name, type(stop.error)), trial, [slot], slot)
             flawed = self._check_values(trial, walks)
+            self._check_lengths(trial, walks)
             sound = [slot for slot in readable if slot not in flawed]
             if request.step < _BATCHES_READ_AGAIN and (fault := unrepeatable(trial, readable)):
                 self._add((fault.kind, fault.stage), fault)
@@ -131,6 +146,24 @@ class Check:
                     )
                     self._add((kind, stage), fault)
         return flawed
+
+    def _check_lengths(self, trial: Trial, walks: dict[Slot, list[Stop]]) -> None:
+        self._recent = dict(
+            [*self._recent.items(), *walks.items()][-2 * BATCH_SIZE :] if trial.request.step else walks
+        )
+        for slot, stop, name in emptied(self._recent if len(walks) < BATCH_SIZE else walks):
+            how = "is empty in the file" if stop.before is None else f"is empty after {stop.name}"
+            fault = Fault(
+                kind="empty",
+                severity="warning",
+                headline=f"a sequence {how}",
+                stage=stop.name,
+                samples=(trial.reader.refer(slot[1]),),
+                notes=(
+                    f"{name} has nothing in it: packing raises on that, and a last step would be padding",
+                ),
+            )
+            self._add(("empty", stop.name), fault)
 
     def _check_batch(self, trial: Trial, slots: list[Slot]) -> None:
         split = trial.reader.split

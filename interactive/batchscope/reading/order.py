@@ -1,10 +1,11 @@
 """Which samples make each step."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from .seeds import derive, globals_kept, seed_globals
 
+_POOL = 8  # batches; with more, a batch's samples are too alike
 GONE = -(2**62)
 Slot = tuple[int, int]  # a sample's place in the epoch's order, and its index in the data set
 
@@ -37,6 +39,7 @@ class Order:
     Args:
         size: Of the data set with which the run began.
         gone: The indices there, in order, of samples that have since been deleted. Their places stay empty.
+        lengths: Each sample's. With them, a shuffled batch holds samples of about one length.
     """
 
     def __init__(
@@ -46,8 +49,10 @@ class Order:
         seed: int,
         sampler: Iterable[int] | None = None,
         gone: tuple[int, ...] = (),
+        lengths: Sequence[int] | None = None,
     ) -> None:
         self.size, self.batch_size, self.seed, self.sampler, self.gone = size, batch_size, seed, sampler, gone
+        self._lengths = lengths
         self._latest: tuple[int, NDArray[np.int64]] | None = None
         if sampler is None:
             self.epoch_size = size
@@ -114,11 +119,22 @@ class Order:
             return first
         return np.where(np.isin(first, self.gone), GONE, first - np.searchsorted(self.gone, first))
 
+    def _bucketed(
+        self, indices: NDArray[np.int64], lengths: NDArray[np.int64], rng: Any
+    ) -> NDArray[np.int64]:
+        """Sorted within pools of a few batches, which are then shuffled. The short last batch stays last."""
+        whole = indices[: len(indices) // self.batch_size * self.batch_size]
+        pools = np.arange(len(whole)) // (_POOL * self.batch_size)
+        batches = whole[np.lexsort((lengths[whole.clip(0)], pools))].reshape(-1, self.batch_size)
+        return np.concatenate([batches[rng.permutation(len(batches))].ravel(), indices[len(whole) :]])
+
     def _draw(self, epoch: int) -> NDArray[np.int64]:
         seed = derive(self.seed, "order", epoch)
         if self.sampler is None:
             # Unlike Generator's, RandomState's streams are the same in every NumPy.
-            return self._indices_now(np.random.RandomState(seed >> 32).permutation(self.size))
+            rng = np.random.RandomState(seed >> 32)
+            indices = self._indices_now(rng.permutation(self.size))
+            return indices if self._lengths is None else self._bucketed(indices, np.array(self._lengths), rng)
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
         with globals_kept(), _seeded(getattr(self.sampler, "generator", None), seed):

@@ -35,6 +35,15 @@ def innermost(dataset: Any, index: int) -> tuple[Any, int]:
     return dataset, index
 
 
+def refresh(*datasets: Any) -> None:
+    """Lets those that keep a file in memory read it again."""
+    for dataset in datasets:
+        if isinstance(dataset, Subset | ConcatDataset):
+            refresh(*([dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets))
+        elif callable(getattr(dataset, "reread", None)):
+            dataset.reread()
+
+
 def _within(dataset: ConcatDataset[Any], index: int) -> tuple[int, int]:
     member = bisect_right(dataset.cumulative_sizes, index)
     return member, index - (dataset.cumulative_sizes[member - 1] if member else 0)

@@ -1,6 +1,7 @@
 """Text and pictures that an evaluation gives beside its numbers. The folder keeps the newest of each."""
 
 import io
+import json
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
@@ -16,10 +17,16 @@ class Exhibit:
     step: int
     text: str | None = None
     png: bytes | None = None
+    table: dict[str, Any] | None = None  # such as a confusion matrix
 
 
 def save_exhibit(folder: Path, journal: Journal, name: str, step: int, value: Any) -> None:
     png = io.BytesIO()
+    if hasattr(value, "as_json"):
+        with written_aside(_picture(folder, name).with_suffix(".json")) as file:
+            file.write(json.dumps(value.as_json()).encode())
+        journal.note("exhibit", name=name, step=step, text=None, table=True)
+        return
     if hasattr(value, "savefig"):  # a matplotlib figure
         value.savefig(png, format="png", bbox_inches="tight")
     elif hasattr(value, "getbands"):  # a PIL image
@@ -37,6 +44,8 @@ def load_exhibits(folder: Path, journal: Journal) -> list[Exhibit]:
     for name, event in {event["name"]: event for event in journal.of_kind("exhibit")}.items():
         if event["text"] is not None:
             exhibits.append(Exhibit(name, event["step"], text=event["text"]))
+        elif event.get("table") and (file := _picture(folder, name).with_suffix(".json")).exists():
+            exhibits.append(Exhibit(name, event["step"], table=json.loads(file.read_bytes())))
         elif _picture(folder, name).exists():
             exhibits.append(Exhibit(name, event["step"], png=_picture(folder, name).read_bytes()))
     return exhibits

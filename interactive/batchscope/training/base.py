@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ..inspecting.debugger import ReaderDebugger
     from ..inspecting.hardest import Ranking
     from ..inspecting.trace import Trace
+    from ..values.painter import Depiction
     from .replay import Replay
 
 
@@ -107,6 +108,10 @@ class BaseRun(ABC):
         from ..inspecting.hardest import Ranking
 
         return _warned_of(Ranking(self._replay(), None if count is None else positive(count, "count"), split))
+
+    def ask(self, text: str) -> "Depiction":
+        """The current model's answer, as the dashboard's box shows it. `str()` gives it as text."""
+        return self._replay().answer(text)
 
     def plot(self) -> "Figure":
         """The curves, as a matplotlib figure."""

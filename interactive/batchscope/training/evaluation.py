@@ -13,6 +13,8 @@ import torch
 from ..reading.order import Request
 from ..reading.reader import Part
 from ..reading.seeds import derive, globals_kept
+from ..reading.sources import source_of
+from ..samples import SampleRef
 from .hardware import Hardware
 from .losses import call_loss
 from .task import Task
@@ -30,6 +32,12 @@ class Batches:
 
     def __len__(self) -> int:
         return len(self.requests)
+
+    @property
+    def samples(self) -> list[SampleRef]:
+        """Those of the batch that was given last."""
+        indices = self.in_hand.indices if self.in_hand else ()
+        return [SampleRef(index, source_of(self.dataset, index), "val") for index in indices]
 
     def __iter__(self) -> Iterator[Any]:
         batches = self.read(self.requests)

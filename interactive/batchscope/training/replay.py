@@ -21,7 +21,7 @@ from ..tracing.guard import model_kept
 from ..tracing.passes import OnOutput, Pass, traced
 from ..values.boxes import Boxes
 from ..values.images import norms_in
-from ..values.painter import Depiction, Painter
+from ..values.painter import Depiction, Painter, shown_by
 from .course import Course
 from .evaluation import Batches, Evaluator
 from .gradients import gradients_of, norm_of
@@ -162,8 +162,15 @@ class Replay:
         self, forms: Sequence[Any], boxes: Boxes | None = None, is_normalised: bool = True
     ) -> Depiction:
         painter = Painter(self.task.show, self._classes, self._norms if is_normalised else ())
-        with self.reading() if self.task.show else nullcontext():
+        if self.task.show is None:
             return painter.depict(*forms, boxes=boxes)
+        with self.reading(), self.computing(), torch.no_grad():  # it may ask the model
+            return painter.depict(*forms, boxes=boxes)
+
+    def answer(self, text: str) -> Depiction:
+        with self.reading(), self.computing(), torch.no_grad():
+            self.task.model.eval()
+            return shown_by(self.task.answer, text)
 
     @property
     def _stages(self) -> list[Any]:

@@ -14,6 +14,7 @@ from ..nested import mapped
 from ..notices import counted, say, warn
 from ..reading.feed import Feed
 from ..reading.order import Order
+from ..reading.sources import refresh
 from ..samples import SampleRef
 from ..store.checkpoints import check_which, weights_in
 from ..store.folder import RunFolder
@@ -100,7 +101,14 @@ class Run(BaseRun):
             None if most_skipped is None else positive(most_skipped, "most_skipped"),
             preflight,
         )
-        order = Order(len(task.train), positive(batch_size, "batch_size"), arguments.seed(seed), task.sampler)
+        order = Order(
+            len(task.train),
+            positive(batch_size, "batch_size"),
+            arguments.seed(seed),
+            task.sampler,
+            (),
+            task.lengths(),
+        )
         asked = opening.find_folder(folder, resume)
         order = opening.order_to_resume(order, task, asked, resume)
         changeable = {
@@ -336,10 +344,13 @@ class Run(BaseRun):
     def _replay(self) -> Replay:
         if self._driver.retirement:
             return replay_from_folder(self.task, self._folder, lambda: self._journal)
+        if self.state != "running":
+            refresh(self.task.train, self.task.val)
         return self._driver.replay()
 
     def _refit(self, task: Task, hardware: Hardware | None = None) -> None:
         optimizer = self._given_optimizer or task.recipe().optimizer  # which may be bound to its model
+        refresh(task.train, task.val)
         self._trainer.refit(task, replace(self._recipe, optimizer=optimizer), hardware)
 
     def _wait(self) -> None:

@@ -56,7 +56,7 @@ def places_of(samples: Iterable[SampleRef], order: Order) -> list[int | None]:
 def order_of(task: Task, batch_size: int, seed: int, journal: Journal, size: int) -> Order:
     """For a run that began with `size` samples. It has another size unless only culprits have gone."""
     gone = _departed(journal, task.train, size) if task.sampler is None else ()
-    return Order(len(task.train) + len(gone), batch_size, seed, task.sampler, gone)
+    return Order(len(task.train) + len(gone), batch_size, seed, task.sampler, gone, task.lengths())
 
 
 def _departed(journal: Journal, dataset: Any, size: int) -> tuple[int, ...]:

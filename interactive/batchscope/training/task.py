@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
+from ..diagnosis.fault import Fault
 from ..reading.order import Order
 from ..reading.reader import Reader
 from ..reading.stages import Stage
@@ -75,6 +76,10 @@ class Task:
         """The optimiser, schedule and updates to use where `Run` is given none."""
         return Recipe()
 
+    def lengths(self) -> Sequence[int] | None:
+        """Each training sample's length, if batches are to hold samples of about one length."""
+        return None
+
     def to_device(self, batch: Any, move: Callable[[Any], Any]) -> Any:
         """Moves a batch. Override it to leave a part, such as packed lengths, on the CPU."""
         return move(batch)
@@ -86,6 +91,14 @@ class Task:
     def targets(self, batch: Any, row: int) -> Mapping[str, tuple[Any, Sequence[str]]]:
         """What the loss makes of a sample, for the reader debugger: by name, a PIL image and some text."""
         return {}
+
+    def answer(self, text: str) -> Any:
+        """The model's answer to a line of text, in a form that `show` may return. The dashboard gets a box for it."""
+        raise NotImplementedError("This task's model takes no text.")
+
+    def checks(self) -> Iterable[Fault | str]:
+        """What `bs.check` is to report besides its own findings: faults, and remarks."""
+        return ()
 
     def describe(self) -> Mapping[str, Any]:
         """Plain values that say what model this is. Checkpoints keep them, and a resume must match."""

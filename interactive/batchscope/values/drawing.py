@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from .fonts import font_for
+
 SIDE = 320
 GREY = (150, 150, 150)
 Colour = tuple[int, ...]
@@ -72,11 +74,12 @@ def colour_of(label: int, brightness: float = 1.0) -> Colour:
 @lru_cache(maxsize=512)
 def _tag(caption: str, colour: Colour) -> Image.Image:
     text = f" {' '.join(caption.split())[:40]} "
-    tag = Image.new("RGB", (round(_font().getlength(text)), 16), colour)
-    ImageDraw.Draw(tag).text((0, 0), text, "black", _font())
+    font = _font(font_for(text))
+    tag = Image.new("RGB", (round(font.getlength(text)), 16), colour)
+    ImageDraw.Draw(tag).text((0, 0), text, "black", font)
     return tag
 
 
 @cache
-def _font() -> Any:
-    return ImageFont.load_default(size=14)
+def _font(file: str | None = None) -> Any:
+    return ImageFont.truetype(file, 14) if file else ImageFont.load_default(size=14)

@@ -4,7 +4,7 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -17,13 +17,29 @@ from .fields import as_array, fields_of, parts_of
 from .images import Norm, as_image, as_picture
 
 _MOST_PICTURES = 4
+_MOST_CHIPS = 200
 _SHORTEST_LINE = 5
+
+
+@dataclass(frozen=True)
+class Chip:
+    """A token. `mark` is "", "unknown", "padded" or "cut"; `note` its id or its tag; `guess` the model's tag."""
+
+    text: str
+    mark: str = ""
+    note: str = ""
+    guess: str = ""
 
 
 @dataclass(frozen=True)
 class Depiction:
     pictures: tuple[Image.Image, ...] = ()
     text: tuple[str, ...] = ()
+    chips: tuple[Chip, ...] = ()
+
+    def __str__(self) -> str:
+        words = ["/".join(filter(None, (chip.text, chip.note, chip.guess))) for chip in self.chips]
+        return "\n".join(filter(None, [" ".join(words), *self.text]))
 
 
 @dataclass(frozen=True)
@@ -43,15 +59,16 @@ class Painter:
         complaint: tuple[str, ...] = ()
         for form in forms if self.show else ():
             try:
-                return _shown(self.show, snapshot(form))  # type: ignore[arg-type]
+                return shown_by(self.show, snapshot(form))  # type: ignore[arg-type]
             except Exception as error:
                 complaint = (f"`show` can't draw this: {type(error).__name__}: {error}",)
         guess = self._guess(forms[0], boxes or find_boxes(forms[:1])[0])
-        return Depiction(guess.pictures, guess.text + complaint)
+        return replace(guess, text=guess.text + complaint)
 
     def _guess(self, sample: Any, boxes: Boxes | None) -> Depiction:
         pictures: list[Image.Image] = []
-        text = []
+        text: list[str] = []
+        chips: tuple[Chip, ...] = ()
         for (name, part), field in zip(parts_of(sample), fields_of(sample), strict=True):
             if boxes is not None and (
                 name == boxes.field or (pictures and field.shape and len(field.shape) == 1)
@@ -61,11 +78,15 @@ class Painter:
                 picture := self._picture(part, None if pictures else boxes)
             ):
                 pictures.append(picture)
+            elif (
+                not chips and isinstance(part, list) and part and all(isinstance(word, str) for word in part)
+            ):
+                chips = tuple(map(Chip, part[:_MOST_CHIPS]))
             elif field.shape == () and field.text.isdecimal() and self.classes:
                 text.append(f"{field} ({self._name(int(field.text))})")
             else:
                 text.append(str(field))
-        return Depiction(tuple(pictures), tuple(text))
+        return Depiction(tuple(pictures), tuple(text), chips)
 
     def _picture(self, part: Any, boxes: Boxes | None) -> Image.Image | None:
         if (image := as_image(part)) is not None:
@@ -96,7 +117,7 @@ def _number(label: Any) -> int:
     return int(label) if is_whole else zlib.crc32(str(label).encode())
 
 
-def _shown(show: Callable[[Any], Any], sample: Any) -> Depiction:
+def shown_by(show: Callable[[Any], Any], sample: Any) -> Depiction:
     """`show` may return a picture, an array, a figure or text, or merely draw with pyplot."""
     earlier = _open_figures()
     try:
@@ -109,6 +130,8 @@ def _shown(show: Callable[[Any], Any], sample: Any) -> Depiction:
         for figure in _open_figures():
             if figure not in earlier:
                 sys.modules["matplotlib.pyplot"].close(figure)
+    if isinstance(result, Depiction):
+        return result
     if isinstance(result, Image.Image):
         return Depiction((result,))
     return Depiction(text=(result,)) if isinstance(result, str) else Painter().depict(result)

@@ -1,0 +1,25 @@
+"""Text: labelled sequences, classifiers and taggers."""
+
+from typing import TYPE_CHECKING
+
+from .. import lazy
+
+if TYPE_CHECKING:
+    from ..errors import DatasetError as DatasetError
+    from .builders import classifier as classifier
+    from .builders import tagger as tagger
+    from .data import dataset as dataset
+    from .data import load as load
+    from .examples import Example as Example
+
+_HOMES = {
+    "DatasetError": "..errors",
+    "Example": ".examples",
+    "classifier": ".builders",
+    "dataset": ".data",
+    "load": ".data",
+    "tagger": ".builders",
+}
+
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy.exports(__name__, _HOMES)

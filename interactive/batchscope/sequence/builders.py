@@ -1,0 +1,173 @@
+"""Builds a classifier or a tagger to suit its training data."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..notices import counted, error_text, listed, say, warn
+from ..reading.seeds import derive, globals_kept, seed_globals
+from ..reading.sources import source_of
+from ..store.folder import RunFolder, RunFolderError
+from ..training.spans import positive
+from ..training.task import map_style
+from .data import labels_in, tags_in
+from .examples import Example
+from .formats.vectors import read_vectors
+from .models.design import Design
+from .models.networks import POOLINGS, network_of
+from .models.readers import ENCODERS, download
+from .stages import Tokenise, Tokenizer
+from .tags import is_bio
+from .task import SequenceTask
+from .vocabulary import Words
+
+PathLike = str | os.PathLike[str]
+
+
+def classifier(
+    train: Any,
+    val: Any = None,
+    *,
+    encoder: str = "lstm",
+    pooling: str = "max",
+    dense: int = 0,
+    seed: int = 0,
+    **options: Any,
+) -> SequenceTask:
+    """A task that gives each text a class. Side features in the data go through a softplus layer of `hidden`.
+
+    Args:
+        encoder: "lstm", "gru", "cnn", "transformer", or the name of a Hugging Face model.
+        pooling: "last", "mean", "max" or "attention".
+        dense: The width of a tanh layer after the pooling, if there is to be one.
+        seed: Draws the weights.
+        options: `embedding`, `hidden`, `layers`, `dropout`, `spelling`, `tokenizer`, `max_length`, `min_count`,
+            `max_words`, `vectors` and `vocabulary`, as the manual's page on text describes.
+    """
+    if pooling not in POOLINGS:
+        raise ValueError(f"`pooling` must be one of {', '.join(map(repr, POOLINGS))}, not {pooling!r}.")
+    head = {"model": "classifier", "pooling": pooling, "dense": positive(dense, "dense") if dense else 0}
+    return _task(train, val, encoder, seed, head, **options)
+
+
+def tagger(
+    train: Any, val: Any = None, *, encoder: str = "lstm", crf: bool = True, seed: int = 0, **options: Any
+) -> SequenceTask:
+    """A task that gives each token a tag. With BIO tags, the `crf` never starts an entity with `I-`.
+
+    The other arguments are as for `classifier`.
+    """
+    return _task(train, val, encoder, seed, {"model": "tagger", "crf": bool(crf)}, **options)
+
+
+def _task(
+    train: Any,
+    val: Any,
+    encoder: str,
+    seed: int,
+    head: dict[str, Any],
+    /,
+    *,
+    embedding: int = 128,
+    hidden: int = 128,
+    layers: int = 1,
+    dropout: float | None = None,
+    spelling: bool = True,
+    tokenizer: Tokenizer | None = None,
+    max_length: int = 512,
+    min_count: int = 1,
+    max_words: int | None = None,
+    vectors: PathLike | None = None,
+    vocabulary: PathLike | None = None,
+) -> SequenceTask:
+    sizes = {"embedding": embedding, "hidden": hidden, "layers": layers, "max_length": max_length}
+    sizes = {name: positive(size, name) for name, size in sizes.items()}
+    tokenise = Tokenise(tokenizer) if tokenizer else Tokenise()
+    examples = _tokenised(map_style(train, "train"), tokenise, head["model"])
+    texts = [example.text[:max_length] for example in examples]
+    words = Words.of(
+        texts, spelling, positive(min_count, "min_count"), max_words and positive(max_words, "max_words")
+    )
+    design = Design(
+        **head,
+        **sizes,
+        classes=_tags(examples) if head["model"] == "tagger" else labels_in(examples),
+        encoder=encoder,
+        dropout=(0.4 if encoder in ENCODERS else 0.1) if dropout is None else float(dropout),
+        spelling=bool(spelling),
+        has_own_tokenizer=tokenizer is not None,
+        vocabulary=words.saved(),
+        features=json.dumps(sorted({name for example in examples for name in example.features or ()})),
+    )
+    if vocabulary is not None:
+        design = replace(design, **_saved_vocabulary(vocabulary))
+    with globals_kept():
+        seed_globals(derive(seed, "weights"))
+        model = _network(design, vectors)
+    return SequenceTask(model, train, val, tokenise, list(map(len, texts)))
+
+
+def _tokenised(train: Any, tokenise: Tokenise, model: str) -> list[Example]:
+    examples, emptied = [], []
+    for index in range(len(train)):
+        example, source = train[index], source_of(train, index)
+        if not isinstance(example, Example):
+            raise TypeError(
+                f"Items must be `Example`s, as bs.sequence.load and bs.sequence.dataset give, not {type(example).__name__}."
+            )
+        if (example.tags if model == "tagger" else example.label) is None:
+            lacks, other = ("tags", "classifier") if model == "tagger" else ("label", "tagger")
+            raise ValueError(f"{source} has no {lacks}. Is this data for bs.sequence.{other}?")
+        try:
+            examples.append(tokenise(example))
+        except Exception as error:
+            raise ValueError(f"The tokenizer fails on {source}: {error_text(error)}") from error
+        emptied += [source] * bool(example.text and not examples[-1].text)
+    if emptied:
+        warn(
+            f"The tokenizer leaves nothing of {counted(len(emptied), 'text')}: {listed(emptied)}. Training goes on."
+        )
+    return examples
+
+
+def _tags(examples: list[Example]) -> list[Any]:
+    tags = set(tags_in(examples))
+    if is_bio(tags):
+        tags |= {"O", *("B" + tag[1:] for tag in tags if tag != "O")}
+    return sorted(tags, key=lambda tag: (tag != "O", tag[1:], tag) if is_bio([tag]) else (True, tag, ""))
+
+
+def _saved_vocabulary(folder: PathLike) -> dict[str, Any]:
+    (run := RunFolder(Path(folder))).settings()
+    saved = run.checkpoints.chosen("last")["task"]
+    if "vocabulary" not in saved:
+        raise RunFolderError(
+            f"The run in {run.path} is no classifier's or tagger's, so it has no vocabulary."
+        )
+    return {name: saved[name] for name in ("vocabulary", "features", "classes")}
+
+
+def _network(design: Design, vectors: PathLike | None) -> Any:
+    if design.encoder not in ENCODERS:
+        if vectors is not None:
+            raise ValueError(
+                "A Hugging Face encoder has word vectors of its own, so `vectors` can't be given."
+            )
+        encoder, settings, pieces = download(design.encoder)
+        return network_of(replace(design, pretrained=settings, vocabulary=pieces), encoder)
+    if vectors is None:
+        return network_of(design)
+    ids = Words(json.loads(design.vocabulary), False).ids
+    found, size = read_vectors(Path(vectors).expanduser(), ids)
+    model: Any = network_of(replace(design, embedding=size))
+    with torch.no_grad():
+        model.reader.words.weight[[ids[word] for word in found]] = torch.from_numpy(
+            np.stack(list(found.values()))
+        )
+    say(f"{vectors}: vectors of size {size} for {len(found):,} of {counted(len(ids), 'word')}.")
+    return model

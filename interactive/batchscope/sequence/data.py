@@ -1,0 +1,138 @@
+"""Labelled sequences, from a file or from memory."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import DatasetError
+from ..notices import counted, listed, warn
+from .examples import Example, Label, example_of
+from .formats import read_rows
+from .formats.rows import Column, Columns, Row
+
+if TYPE_CHECKING:
+    from ..diagnosis.fault import Fault
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    text: Column = None,
+    label: Column = None,
+    features: Column = None,
+    encoding: str = "utf-8",
+    format: str | None = None,
+) -> "Dataset":
+    """Reads CSV, TSV, JSON Lines, `text<TAB>label`, fastText's `__label__` lines or CoNLL.
+
+    Args:
+        text, label, features: A column's name or, in a file with no header, its number from 0.
+            Left out, the usual names are looked for. In CoNLL, `label` may name a comment, such as "intent".
+        format: "table", "jsonl", "fasttext" or "conll". Left out, it is recognised.
+    """
+    file = Path(path).expanduser().absolute()
+    return Dataset(partial(read_rows, file, Columns(text, label, features), encoding, format), file)
+
+
+def dataset(texts: Iterable[Any], labels: Iterable[Any], features: Iterable[Any] | None = None) -> "Dataset":
+    """A text is a string or a list of tokens. A label is a string, a whole number, or a list of tags."""
+    if isinstance(texts, str) or isinstance(labels, str):
+        raise TypeError("`texts` and `labels` must be lists, with one entry for each sample.")
+    columns = {"texts": list(texts), "labels": list(labels)}
+    if features is not None:
+        columns["features"] = list(features)
+    if len({len(column) for column in columns.values()}) > 1:
+        counts = ", ".join(f"{len(column):,} {name}" for name, column in columns.items())
+        raise ValueError(f"There must be equally many of each, but there are {counts}.")
+    rows = [Row(number, *values) for number, values in enumerate(zip(*columns.values(), strict=True))]
+    return Dataset(lambda: rows, None)
+
+
+class Dataset:
+    """Its items are `Example`s."""
+
+    def __init__(self, read: Callable[[], Iterable[Row]], file: Path | None) -> None:
+        self._read, self._file = read, file
+        self._load()
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._examples[index]
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self._examples)
+
+    def __repr__(self) -> str:
+        labels, tags = labels_in(self), tags_in(self)
+        kinds = [f"{counted(len(labels), 'class', 'classes')} ({listed(labels)})"] if labels else []
+        kinds += [f"{counted(len(tags), 'tag')} ({listed(tags)})"] if tags else []
+        return f"<Dataset: {', '.join([counted(len(self), 'text'), *kinds])}>"
+
+    @property
+    def classes(self) -> Sequence[Label]:
+        """Its tags if it has any, and otherwise its labels, sorted."""
+        return tags_in(self) or labels_in(self)
+
+    def source(self, index: int) -> str:
+        """Its file, and the line on which it starts."""
+        return self._place(self._lines[index])
+
+    def reread(self) -> None:
+        """Reads the file again if it has changed. A run calls this whenever it starts or looks."""
+        if self._file is not None and self._stamp_now() not in (self._stamp, None):
+            self._load()
+
+    def written_label(self, index: int) -> str:
+        """With any spaces that were around it."""
+        return self._padded.get(index, str(self[index].label))
+
+    @staticmethod
+    def checks(dataset: Any) -> "Iterator[Fault]":
+        """What `bs.check` adds for this data set, or a `Subset` of it."""
+        from .checks import of_labels
+
+        return of_labels({"train": dataset})
+
+    def _load(self) -> None:
+        stamp, examples, lines, padded, unlabelled = self._stamp_now(), list[Example](), [], {}, []
+        for row in self._read():
+            try:
+                example = example_of(row.text, row.label, row.features)
+            except ValueError as error:
+                raise DatasetError(f"{self._place(row.line)}: {error}.") from None
+            if example.label is None and example.tags is None:
+                unlabelled.append(self._place(row.line))
+                continue
+            if isinstance(row.label, str) and row.label != example.label:
+                padded[len(examples)] = row.label
+            example.label = row.sentence_label or example.label
+            examples.append(example)
+            lines.append(row.line)
+        if not examples:
+            raise DatasetError(f"{self._file or 'The data'} holds no labelled text.")
+        self._stamp, self._examples, self._lines, self._padded = stamp, examples, lines, padded
+        if unlabelled:
+            warn(f"Left out {counted(len(unlabelled), 'row')} with no label: {listed(unlabelled)}.")
+        if empty := [self.source(index) for index, example in enumerate(examples) if not example.text]:
+            warn(f"Kept {counted(len(empty), 'text')} with nothing in it: {listed(empty)}.")
+
+    def _place(self, line: int) -> str:
+        return f"sample {line}" if self._file is None else f"{self._file}:{line}"
+
+    def _stamp_now(self) -> tuple[int, int] | None:
+        status = self._file.stat() if self._file and self._file.exists() else None
+        return (status.st_mtime_ns, status.st_size) if status else None
+
+
+def labels_in(examples: Iterable[Example]) -> list[Label]:
+    """`1` and `"1"` are one label, since one split may come from JSON and another from CSV."""
+    labels = {str(example.label): example.label for example in examples if example.label is not None}
+    return [labels[name] for name in sorted(labels, key=lambda name: (len(name) * name.isdecimal(), name))]
+
+
+def tags_in(examples: Iterable[Example]) -> list[str]:
+    return sorted({tag for example in examples for tag in example.tags or ()})

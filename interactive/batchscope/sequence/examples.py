@@ -1,0 +1,99 @@
+"""One labelled sequence, and how its parts may be written."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+Label = str | int
+
+_DECIMAL_COMMA = re.compile(r":[-+]?\d+,\d+(?![^\s,;]*:)")
+
+
+@dataclass
+class Example:
+    """An item of a sequence data set.
+
+    Args:
+        text: A string, or its tokens ready-made.
+        label: Its class.
+        tags: One for each token.
+        features: Sparse side features: each one's value, by name.
+    """
+
+    text: str | list[str]
+    label: Label | None = None
+    tags: list[str] | None = None
+    features: dict[str, float] | None = None
+
+
+def example_of(text: Any, label: Any, features: Any = None) -> Example:
+    """From values as a file or a user gives them. A list as `label` holds the tags."""
+    text, label = _text_of(text), label.tolist() if hasattr(label, "tolist") else label
+    if not isinstance(label, list | tuple):
+        return Example(text, _label_of(label), None, features_of(features))
+    tokens = text if isinstance(text, list) else text.split()
+    if len(tokens) != len(label) == len(text):  # a tag for each character, as for Chinese
+        tokens = list(text)
+    if len(tokens) != len(label):
+        raise ValueError(f"there are {len(tokens)} tokens but {len(label)} tags")
+    return Example(tokens, None, [str(tag).strip() for tag in label])
+
+
+def features_of(given: Any) -> dict[str, float] | None:
+    """From names or `name:value` pairs, as text or a list; from a dict; or from a row of a SciPy matrix."""
+    if given is None:
+        return None
+    if hasattr(given, "tocoo"):
+        given = zip(given.tocoo().col.tolist(), given.tocoo().data.tolist(), strict=True)
+    elif isinstance(given, str):
+        if unclear := _DECIMAL_COMMA.search(given):
+            raise ValueError(f"the feature value {unclear[0][1:]!r} must be written with a point")
+        given = re.findall(r"[^\s,;]+", given)
+    elif not isinstance(given, Iterable):
+        raise ValueError(f"features must be names or name:value pairs, not {given!r}")
+    features: dict[str, float] = {}
+    for name, value in given.items() if isinstance(given, Mapping) else map(_pair, given):
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise ValueError(f"the feature {name!r} has the value {value!r}, which is no finite number")
+        features[str(name)] = features.get(str(name), 0.0) + float(value)
+    return features
+
+
+def _pair(feature: Any) -> tuple[Any, Any]:
+    if isinstance(feature, list | tuple) and len(feature) == 2:
+        return feature[0], feature[1]
+    if isinstance(feature, float):
+        raise ValueError(f"features must be names or name:value pairs, not a dense row with {feature}")
+    name, _, value = str(feature).rpartition(":")
+    is_number = re.fullmatch(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)", value, re.IGNORECASE)
+    return (name, float(value)) if name and is_number else (feature, 1.0)
+
+
+def _text_of(text: Any) -> str | list[str]:
+    if _is_missing(text):
+        return ""
+    if isinstance(text, str | Real):
+        return str(text).strip()
+    if isinstance(text, Mapping | bytes) or not isinstance(text, Iterable):
+        raise ValueError(f"a text must be a string or a list of tokens, not {type(text).__name__}")
+    return [str(token) for token in (text.tolist() if hasattr(text, "tolist") else text)]
+
+
+def _label_of(label: Any) -> Label | None:
+    if _is_missing(label):
+        return None
+    if isinstance(label, bool):
+        return label
+    if isinstance(label, Integral) or (isinstance(label, float) and label.is_integer()):
+        return int(label)
+    if not isinstance(label, str | float):
+        raise ValueError(f"a label must be a string or a whole number, not {type(label).__name__}")
+    return str(label).strip() or None
+
+
+def _is_missing(value: Any) -> bool:
+    """pandas gives NaN for an empty cell."""
+    return value is None or (isinstance(value, float) and math.isnan(value))

@@ -1,0 +1,34 @@
+"""Tells a text file's format, and reads its rows."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ...errors import DatasetError
+from . import conll, lines, tables
+from .rows import Columns, Row, lines_of
+
+_READERS: dict[str, Callable[[Path, list[str], Columns], Iterable[Row]]] = {
+    "table": tables.read,
+    "jsonl": lines.read_json,
+    "fasttext": lines.read_fasttext,
+    "conll": conll.read,
+}
+
+
+def read_rows(file: Path, columns: Columns, encoding: str, format: str | None) -> Iterable[Row]:
+    if format is not None and format not in _READERS:
+        raise ValueError(f"`format` must be one of {', '.join(map(repr, _READERS))}, not {format!r}.")
+    content = lines_of(file, encoding)
+    return _READERS[format or _format_of(file, content)](file, content, columns)
+
+
+def _format_of(file: Path, content: list[str]) -> str:
+    suffix, first = file.suffix.lower(), next((line.strip() for line in content if line.strip()), "")
+    if not first:
+        raise DatasetError(f"{file} is empty.")
+    if suffix in (".jsonl", ".ndjson", ".json") or (first.startswith("{") and first.endswith("}")):
+        return "jsonl"
+    if any(word.startswith(lines.FASTTEXT) for word in first.split()):
+        return "fasttext"
+    is_conll = suffix.startswith((".conll", ".iob", ".bio")) or (suffix != ".csv" and conll.has_tags(content))
+    return "conll" if is_conll else "table"

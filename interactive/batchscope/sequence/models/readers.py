@@ -1,0 +1,104 @@
+"""From a batch's ids to a state for each token: with words of its own, or with a pretrained encoder."""
+
+import json
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..vocabulary import PAD, SPELLINGS, UNKNOWN
+from .design import Design
+from .encoders import Convolutional, Recurrent, Transformer
+
+ENCODERS = ("lstm", "gru", "cnn", "transformer")
+_WORD_DROPOUT = 0.1
+
+
+class WordDropout(nn.Module):
+    """Makes some words unknown, or the model would never learn what to do with one."""
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if not self.training:
+            return ids
+        return ids.masked_fill(
+            (torch.rand(ids.shape, device=ids.device) < _WORD_DROPOUT) & (ids != PAD), UNKNOWN
+        )
+
+
+class WordReader(nn.Module):
+    def __init__(self, design: Design, words: int) -> None:
+        super().__init__()
+        self.forget, self.words = WordDropout(), nn.Embedding(words, design.embedding, PAD)
+        self.spelling = nn.Embedding(SPELLINGS, design.embedding, PAD) if design.spelling else None
+        with torch.no_grad():
+            self.words.weight.mul_(0.1)
+            if self.spelling is not None:
+                self.spelling.weight.zero_()  # so that a spelling which training never saw adds nothing
+        self.dropout = nn.Dropout(design.dropout)
+        sizes = design.embedding, design.hidden, design.layers
+        self.encoder: Recurrent | Convolutional | Transformer
+        if design.encoder in ("lstm", "gru"):
+            self.encoder = Recurrent(nn.LSTM if design.encoder == "lstm" else nn.GRU, *sizes)
+        else:
+            self.encoder = (Convolutional if design.encoder == "cnn" else Transformer)(*sizes)
+        self.size = self.encoder.size
+
+    def forward(self, inputs: dict[str, Tensor], mask: Tensor) -> Tensor:
+        states = self.words(self.forget(inputs["ids"]))  # (B, T, embedding)
+        if self.spelling is not None:
+            states = states + self.spelling(inputs["spelling"]).sum(dim=2)
+        return self.encoder(self.dropout(states), mask)
+
+
+class PretrainedReader(nn.Module):
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.pretrained, self.size = encoder.train(), encoder.config.hidden_size
+
+    def forward(self, inputs: dict[str, Tensor], _mask: Tensor) -> Tensor:
+        states = self.pretrained(
+            input_ids=inputs["pieces"], attention_mask=inputs["piece_mask"]
+        ).last_hidden_state
+        return states.gather(1, inputs["starts"][..., None].expand(-1, -1, self.size))  # (B, T, size)
+
+
+def download(name: str) -> tuple[Any, str, str]:
+    """A Hugging Face encoder, and its configuration and tokenizer as text, from which it can be built again."""
+    transformers = _transformers(name)
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, add_prefix_space=True, trust_remote_code=False
+        )
+        encoder = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).float()
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"`encoder` must be one of {', '.join(map(repr, ENCODERS))}, or a Hugging Face model. "
+            f"{name!r} could not be fetched: {str(error).splitlines()[0]}"
+        ) from error
+    pieces = tokenizer.backend_tokenizer
+    pieces.no_padding()
+    pieces.enable_truncation(
+        min(tokenizer.model_max_length, getattr(encoder.config, "max_position_embeddings", 512))
+    )
+    settings = json.loads(encoder.config.to_json_string())
+    settings = {
+        key: value for key, value in settings.items() if key not in ("transformers_version", "_name_or_path")
+    }
+    return encoder, json.dumps(settings), pieces.to_str()
+
+
+def blank(design: Design) -> Any:
+    transformers = _transformers(design.encoder)
+    config = transformers.AutoConfig.for_model(**json.loads(design.pretrained))
+    return transformers.AutoModel.from_config(config, trust_remote_code=False).float()
+
+
+def _transformers(name: str) -> Any:
+    try:
+        import transformers
+    except ImportError as error:
+        raise ImportError(
+            f"The encoder {name!r} is none of {', '.join(map(repr, ENCODERS))}. "
+            "For one from Hugging Face: pip install 'batchscope[transformers]'"
+        ) from error
+    return transformers

@@ -1,0 +1,114 @@
+"""A trained classifier or tagger, ready to predict."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..nested import mapped
+from ..reading.seeds import globals_kept
+from .examples import Example, Label, example_of
+from .models.design import Design
+from .models.networks import Classifier, Tagger, network_of
+from .stages import Batch, Encoded, Tokenise, Tokenizer, pad
+from .tags import Entity, entities, is_bio, repaired
+
+_BATCH_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Classified:
+    label: Label
+    score: float
+    scores: dict[Label, float]  # every class's probability, the likeliest first
+
+
+@dataclass(frozen=True)
+class Tagged:
+    tokens: list[str]
+    tags: list[str]
+
+    @property
+    def entities(self) -> list[Entity]:
+        """Each has its `kind`, and its tokens' `start` and `stop`."""
+        return entities(self.tags)
+
+
+class Predictor:
+    """`model` is the torch module, in eval mode and on the CPU until it is moved."""
+
+    def __init__(self, model: Classifier | Tagger) -> None:
+        self.model, self.classes = model, list(model.design.classes)
+        self._encode = model.design.encode()
+
+    @classmethod
+    def load(cls, description: Mapping[str, Any], weights: Mapping[str, Any]) -> "Predictor":
+        with globals_kept():
+            model = network_of(Design(**description)).eval()
+        model.load_state_dict(weights)
+        return cls(model)
+
+    def __repr__(self) -> str:
+        return f"<Predictor: a {self.model.design.model} on {self.model.design.encoder}, {len(self.classes)} classes>"
+
+    def predict(
+        self,
+        texts: str | Iterable[Any],
+        features: Iterable[Any] | None = None,
+        *,
+        tokenizer: Tokenizer | None = None,
+    ) -> list[Any]:
+        """A record for each text, which is a string, a list of tokens or an `Example`.
+
+        Args:
+            features: Each text's side features.
+            tokenizer: The one that training was given, if any. A run's folder holds no code.
+        """
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        sides = [None] * len(texts) if features is None else list(features)
+        if len(sides) != len(texts):
+            raise ValueError(f"There are {len(texts):,} texts, but features for {len(sides):,}.")
+        examples = [
+            text if isinstance(text, Example) else example_of(text, None, side)
+            for text, side in zip(texts, sides, strict=True)
+        ]
+        if (
+            self.model.design.has_own_tokenizer
+            and not tokenizer
+            and any(isinstance(each.text, str) for each in examples)
+        ):
+            raise ValueError(
+                "This model was trained with a tokenizer of its own. Give it as `tokenizer=`, or give tokens."
+            )
+        return self.answers(list(map(Tokenise(tokenizer) if tokenizer else Tokenise(), examples)))
+
+    @torch.no_grad()
+    def answers(self, tokenised: Sequence[Example]) -> list[Any]:
+        if isinstance(model := self.model, Tagger):
+            return self._tagged(model, [list(example.text) for example in tokenised])
+        answers = []
+        for batch in self._batches([self._encode(example) for example in tokenised]):
+            for row in model(batch).softmax(dim=1).tolist():
+                ranked = dict(sorted(zip(self.classes, row, strict=True), key=lambda pair: -pair[1]))
+                answers.append(Classified(*next(iter(ranked.items())), ranked))
+        return answers
+
+    def _tagged(self, model: Tagger, texts: list[list[str]]) -> list[Tagged]:
+        """A text that is too long is tagged a stretch at a time."""
+        tags: list[list[str]] = [[] for _ in texts]
+        while unfinished := [place for place, tokens in enumerate(texts) if len(tags[place]) < len(tokens)]:
+            stretches = [texts[place][len(tags[place]) :][: model.design.max_length] for place in unfinished]
+            batches = self._batches([self._encode(Example(tokens)) for tokens in stretches])
+            for place, more in zip(
+                unfinished, (row for batch in batches for row in model.tags(batch)), strict=True
+            ):
+                tags[place] += more or ["O"]
+        mend = repaired if is_bio(map(str, self.classes)) else list
+        return [Tagged(tokens, mend(own)) for tokens, own in zip(texts, tags, strict=True)]
+
+    def _batches(self, samples: list[Encoded]) -> Iterator[Batch]:
+        device = self.model.head.weight.device
+        for first in range(0, len(samples), _BATCH_SIZE):
+            batch = pad(samples[first : first + _BATCH_SIZE])
+            yield mapped(lambda leaf: leaf.to(device) if isinstance(leaf, torch.Tensor) else leaf, batch)

@@ -1,0 +1,134 @@
+"""The stages from a line of text to a padded batch."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..notices import listed
+from .examples import Example, Label
+from .tags import is_bio, repaired
+from .vocabulary import Vocabulary
+
+Tokenizer = Callable[[str], Sequence[str]]
+
+NO_TARGET = -100
+
+# Scripts that are written without spaces; then punctuation, symbols and emoji.
+_ALONE = r"\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_ALONE += r"!-/:-@\[-^`{-~\u00a1-\u00bf\u2010-\u2bff\U0001f000-\U0001faff"
+_TOKEN = re.compile(rf"[{_ALONE}]|[^\s{_ALONE}]+")
+
+
+def split(text: str) -> list[str]:
+    """Words and marks; and for Chinese and Japanese, characters."""
+    return _TOKEN.findall(unicodedata.normalize("NFKC", text))
+
+
+@dataclass
+class Tokenise:
+    tokenizer: Tokenizer = split
+
+    def __call__(self, example: Example) -> Example:
+        if not isinstance(example.text, str):
+            return example
+        tokens = self.tokenizer(example.text)
+        if isinstance(tokens, str):
+            raise TypeError(f"The tokenizer must return a list of tokens, not the string {tokens[:40]!r}.")
+        return Example(list(map(str, tokens)), example.label, example.tags, example.features)
+
+
+class Written:
+    """A sample in its own words, for views and scores. Having slots, it is opaque to checksums and devices."""
+
+    __slots__ = ("features", "label", "tags", "tokens")
+
+    def __init__(self, example: Example) -> None:
+        self.tokens, self.label, self.tags = example.text, example.label, example.tags
+        self.features = example.features
+
+    def __repr__(self) -> str:
+        return " ".join(self.tokens)
+
+
+@dataclass(eq=False)
+class Encoded:
+    inputs: dict[str, np.ndarray]  # `ids`, and whatever else the model takes
+    target: np.ndarray  # the class, or each token's tag
+    written: Written
+
+
+@dataclass
+class Encode:
+    """Looks up the ids, and cuts at `max_length` tokens.
+
+    A label that the model doesn't have is an error if `strict`, and otherwise one that it can't get right.
+    """
+
+    vocabulary: Vocabulary = field(repr=False)
+    classes: Sequence[Label] = field(repr=False)
+    features: Sequence[str] = field(repr=False)
+    max_length: int
+    tagging: bool
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        self._targets = {str(label): number for number, label in enumerate(self.classes)}
+        self._features = {name: number for number, name in enumerate(self.features)}
+        self._repairs = self.tagging and is_bio(self._targets)
+
+    def __call__(self, example: Example) -> Encoded:
+        inputs = self.vocabulary.encode(example.text[: self.max_length])
+        if self._features:
+            known = {
+                self._features[name]: value
+                for name, value in (example.features or {}).items()
+                if name in self._features
+            }
+            inputs["feature_ids"] = np.array(list(known), np.int64)
+            inputs["feature_values"] = np.array(list(known.values()), np.float32)
+        if not self.tagging:
+            return Encoded(inputs, np.array(self._target(example.label)), Written(example))
+        tags = example.tags or ["O"] * len(example.text)
+        if len(tags) != len(example.text):
+            raise ValueError(f"There are {len(example.text)} tokens but {len(tags)} tags.")
+        targets = [
+            self._target(tag) for tag in (repaired(tags) if self._repairs else tags)[: len(inputs["ids"])]
+        ]
+        return Encoded(inputs, np.array(targets, np.int64), Written(example))
+
+    def _target(self, label: Label | None) -> int:
+        if self.strict and str(label) not in self._targets:
+            raise ValueError(f"The label {label!r} is not among the model's: {listed(self.classes, 10)}.")
+        return self._targets.get(str(label), NO_TARGET)
+
+
+@dataclass(eq=False)
+class Batch:
+    inputs: dict[str, Tensor]  # each padded with 0 on its second axis
+    lengths: Tensor
+    target: Tensor
+    written: list[Written]
+
+
+def pad(samples: Sequence[Encoded]) -> Batch:
+    inputs = {name: _padded([sample.inputs[name] for sample in samples], 0) for name in samples[0].inputs}
+    targets = [sample.target for sample in samples]
+    return Batch(
+        inputs,
+        torch.tensor([len(sample.inputs["ids"]) for sample in samples]),
+        _padded(targets, NO_TARGET) if targets[0].ndim else torch.from_numpy(np.stack(targets)),
+        [sample.written for sample in samples],
+    )
+
+
+def _padded(rows: list[np.ndarray], padding: int) -> Tensor:
+    """At least one wide, so that a batch of empty texts is no special case."""
+    padded = np.full((len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), padding, rows[0].dtype)
+    for number, row in enumerate(rows):
+        padded[number, : len(row)] = row
+    return torch.from_numpy(padded)

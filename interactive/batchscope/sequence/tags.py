@@ -1,0 +1,50 @@
+"""Tags such as `B-PER`, and the entities that they mark."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?")
+_AS_BIOES = {"L": "E", "U": "S", "M": "I"}
+
+
+class Entity(NamedTuple):
+    kind: str
+    start: int
+    stop: int
+
+
+def entities(tags: Sequence[str]) -> list[Entity]:
+    """As conlleval counts them: an `I-` that follows no `B-` starts one. A plain tag is one of its own."""
+    found: list[Entity] = []
+    is_open = False
+    for place, tag in enumerate(tags):
+        prefix, kind = _parts(tag)
+        if is_open and prefix in "IE" and kind == found[-1].kind:
+            found[-1] = found[-1]._replace(stop=place + 1)
+        elif prefix != "O":
+            found.append(Entity(kind, place, place + 1))
+        is_open = prefix in "BI"
+    return found
+
+
+def is_bio(tags: Iterable[str]) -> bool:
+    return all(tag == "O" or (tag[:1] in "BI" and _TAG.fullmatch(tag)) for tag in tags)
+
+
+def may_follow(previous: str | None, tag: str) -> bool:
+    """`None` is the sentence's start. Only a tag that continues an entity can be out of place."""
+    (prefix, kind), (earlier, earlier_kind) = _parts(tag), _parts(previous or "O")
+    return prefix not in "IE" or (earlier in "BI" and earlier_kind == kind)
+
+
+def repaired(tags: Sequence[str]) -> list[str]:
+    """BIO tags that mark the same entities, each starting with its `B`."""
+    pairs = zip([None, *tags], tags, strict=False)
+    return [tag if may_follow(previous, tag) else "B" + tag[1:] for previous, tag in pairs]
+
+
+def _parts(tag: str) -> tuple[str, str]:
+    if match := _TAG.fullmatch(tag):
+        return _AS_BIOES.get(match[1], match[1]), match[2] or ""
+    return ("O", "") if tag == "O" else ("S", tag)

@@ -1,0 +1,53 @@
+"""A font that has the characters of a text. Pillow's and matplotlib's own have no Chinese."""
+
+from functools import cache, lru_cache
+
+from ..notices import warn
+
+_LATIN = 0x250
+
+
+def font_for(text: str) -> str | None:
+    """The file of an installed font, or `None` where the default one will do or must."""
+    unusual = frozenset(character for character in text if ord(character) >= _LATIN and character.isalnum())
+    return _font_with(unusual) if unusual else None
+
+
+@lru_cache(maxsize=256)
+def _font_with(characters: frozenset[str]) -> str | None:
+    for file in _font_files():
+        if all(ord(character) in _characters_of(file) for character in characters):
+            return file
+    _warn_once()
+    return None
+
+
+@cache
+def _font_files() -> list[str]:
+    """Looked for afresh, since matplotlib's own list lacks a font that was installed after it."""
+    from matplotlib import font_manager
+
+    def unusualness(file: str) -> tuple[int, str]:
+        return sum(
+            word in file.lower() for word in ("bold", "italic", "oblique", "mono", "serif", "light")
+        ), file
+
+    return [font_manager.findfont("DejaVu Sans"), *sorted(font_manager.findSystemFonts(), key=unusualness)]
+
+
+@cache
+def _characters_of(file: str) -> frozenset[int]:
+    from matplotlib.ft2font import FT2Font
+
+    try:
+        return frozenset(code for code in FT2Font(file).get_charmap() if code >= _LATIN)
+    except (RuntimeError, OSError):  # a kind of font that it can't read
+        return frozenset()
+
+
+@cache
+def _warn_once() -> None:
+    warn(
+        "No installed font has some of the characters that a picture is to show. For Chinese, on Debian or "
+        "Ubuntu: apt-get install fonts-wqy-microhei"
+    )
