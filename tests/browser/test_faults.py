@@ -27,7 +27,7 @@ def test_from_the_fault_panel_through_skip_to_a_finished_run(notebook):
     view, panel = page.dashboard, page.dashboard.locator(".bs-fault")
     expect(panel).to_contain_text("<b>13.jpg has label 103")
     expect(panel).to_contain_text("spoil put 103 into [1]")
-    expect(panel).to_contain_text("In[1], line 14")
+    expect(panel).to_contain_text("In[1], line 13")
     assert panel.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
     expect(panel.locator("pre")).to_be_hidden()
     panel.get_by_text("Traceback", exact=True).click()
