@@ -1,10 +1,13 @@
 """Remembers users' objects as they are, and puts them back in place."""
 
 import copy
+import dis
 import random
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -41,13 +44,16 @@ class Imprint:
             self.add_data(part, depth + 1)
 
     def add_state(self, roots: Iterable[object]) -> None:
-        """Remembers what a call might move on: attributes, short lists, and any generator in reach."""
+        """Remembers what a call might move on: attributes, short lists, variables and generators.
+
+        A list that code merely names is left alone: it is more likely the user's log than state.
+        """
         roots = list(roots)
         for value in reachable(roots, through_code=False, until=_is_torchs_layer):
             if _is_small(value) and not isinstance(value, nn.Parameter):
                 self.add(value)
         for value in reachable(roots, until=_is_torchs_layer):
-            if isinstance(value, _GENERATORS):
+            if isinstance(value, (*_GENERATORS, FunctionType)):
                 self.add(value)
 
     def restore(self) -> None:
@@ -76,7 +82,11 @@ def attributes(value: Any) -> dict[str, Any]:
     is_record = is_users(type(value).__module__) and not callable(value)
     if not is_record or isinstance(value, Tensor | Dataset) or hasattr(value, "__array_interface__"):
         return {}
-    return getattr(value, "__dict__", {})
+    if getattr(type(value), "_is_opaque", False):
+        return {}
+    slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
+    filled = {name: getattr(value, name) for name in slots if name[0] != "_" and hasattr(value, name)}
+    return filled | getattr(value, "__dict__", {})
 
 
 def _copied(leaf: Any) -> Any:
@@ -108,14 +118,45 @@ def _undoer(value: Any) -> Callable[[], object] | None:
         return partial(_restore_array, value, np.array(value)) if writable else None
     if isinstance(value, Image.Image):  # one that is still in its file is no one's copy
         return None if getattr(value, "tile", None) else partial(_restore_image, value, value.copy())
-    if isinstance(value, list):
-        return partial(value.__setitem__, slice(None), list(value))
-    if isinstance(value, dict):
-        return partial(_restore_dict, value, dict(value))
+    if isinstance(value, list | dict | set | deque):
+        return _container_undoer(value)
+    if isinstance(value, FunctionType):
+        return _variables_undoer(value) if is_users(value.__module__) else None
     keeps_state = isinstance(value, nn.Module) or is_users(type(value).__module__)
     if keeps_state and isinstance(state := getattr(value, "__dict__", None), dict):
         return None if isinstance(value, LazyModuleMixin) else partial(_restore_dict, state, dict(state))
     return None
+
+
+def _container_undoer(container: Any) -> Callable[[], object]:
+    if isinstance(container, dict):
+        return partial(_restore_dict, container, dict(container))
+    if isinstance(container, list):
+        return partial(container.__setitem__, slice(None), list(container))
+    kept, refill = list(container), container.update if isinstance(container, set) else container.extend
+    return lambda: (container.clear(), refill(kept))
+
+
+def _variables_undoer(function: FunctionType) -> Callable[[], object] | None:
+    """For those that it assigns to as `global` or `nonlocal`."""
+    names, scope, undo = _assigned_in(function.__code__), function.__globals__, list[Callable[[], object]]()
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not bound yet
+            undo += [partial(setattr, cell, "cell_contents", cell.cell_contents)] * (
+                ("STORE_DEREF", name) in names
+            )
+    undo += [
+        partial(scope.__setitem__, name, scope[name])
+        for how, name in names
+        if how == "STORE_GLOBAL" and name in scope
+    ]
+    return (lambda: [each() for each in undo]) if undo else None
+
+
+@lru_cache(maxsize=4096)
+def _assigned_in(code: CodeType) -> set[tuple[str, str]]:
+    steps = dis.get_instructions(code)
+    return {(step.opname, step.argval) for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
 
 
 def _generator_undoer(generator: Any) -> Callable[[], object] | None:
@@ -136,7 +177,9 @@ def _is_small(value: Any) -> bool:
         return not nn.parameter.is_lazy(value) and value.numel() <= _LARGEST_STATE
     if isinstance(value, np.ndarray):
         return value.size <= _LARGEST_STATE
-    return not isinstance(value, list | dict) or len(value) <= LONGEST_LIST
+    if isinstance(value, deque):
+        return len(value) <= _LARGEST_STATE
+    return not isinstance(value, list | dict | set) or len(value) <= LONGEST_LIST
 
 
 # Each writes only what has changed: the memory may be a user's file.

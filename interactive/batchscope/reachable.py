@@ -40,6 +40,17 @@ def reachable(
     return list(found.values())
 
 
+def layers_in(roots: Iterable[object]) -> list[nn.Module]:
+    """Every layer of the roots, and of the modules that they use, such as a teacher that a loss names."""
+    found = reachable(roots, until=lambda value: isinstance(value, nn.Module))
+    modules = (value for value in found if isinstance(value, nn.Module))
+    return list(dict.fromkeys(layer for module in modules for layer in module.modules()))
+
+
+def own_attributes(layer: nn.Module) -> dict[str, Any]:
+    return {name: part for name, part in vars(layer).items() if name not in _MODULE_INTERNALS}
+
+
 def is_users(module: str | None) -> bool:
     return (module or "").partition(".")[0] not in _LIBRARIES
 
@@ -58,7 +69,7 @@ def _held_by(value: object) -> Iterator[object]:
     elif isinstance(value, MethodType):
         yield from (value.__self__, value.__func__)
     elif isinstance(value, nn.Module):
-        yield from [part for name, part in vars(value).items() if name not in _MODULE_INTERNALS]
+        yield from own_attributes(value).values()
     elif not isinstance(value, FunctionType):
         yield from list(getattr(value, "__dict__", {}).values())
 

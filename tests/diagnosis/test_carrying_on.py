@@ -157,6 +157,12 @@ def run_cell(scope, source, numbers=itertools.count()):  # noqa: B008
             "run.task.loss = loss",
         ),
         (
+            "def loss(model, batch, by): return model(batch[0]).sum() * (by / N)",
+            "import functools; task.loss = functools.partial(loss, by=2)",
+            "from functools import partial; "
+            "run.task.loss = partial(loss, *run.task.loss.args, **run.task.loss.keywords)",
+        ),
+        (
             "class Scale(nn.Linear):\n    def forward(self, x): return super().forward(x) * (1 / N)",
             "task.model[2] = Scale(8, 1)",
             "run.task.model[2].__class__ = Scale",

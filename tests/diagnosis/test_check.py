@@ -148,3 +148,49 @@ def test_masks_of_minus_infinity_and_overflows_under_loss_scaling_raise_no_alarm
     assert findings(task) == []
     run = trained(bs.Run(task, epochs=6, batch_size=4, precision="fp16"))
     assert (run.faults, np.isfinite(run.history["grad_norm"].values)[[0, -1]].tolist()) == ([], [False, True])
+
+
+def test_missing_targets_that_the_loss_masks_raise_no_alarm():
+    def loss(model, batch):
+        return (model(batch[0])[:, 0] - batch[1].nan_to_num()).square() * batch[1].isfinite()
+
+    task = plain_task(loss)
+    task.train.tensors[1][::3] = torch.nan
+    assert findings(task) == []
+
+
+def test_a_model_that_compares_each_sample_with_each_raises_no_alarm():
+    class Pairs(nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs) @ super().forward(inputs.flip(1)).T
+
+    assert findings(bs.Task(Pairs(4, 3), points(), lambda model, batch: model(batch[0]).mean())) == []
+
+
+def test_a_sampler_that_keeps_sizes_apart_raises_no_alarm():
+    class BySize(list):
+        pass
+
+    data, order = [torch.rand(3 + n % 2, 4) for n in range(16)], [*range(0, 16, 2), *range(1, 16, 2)]
+    task = bs.Task(nn.Linear(4, 1), data, lambda model, batch: model(batch).mean(), sampler=BySize(order))
+    assert findings(task) == []
+
+
+def test_a_validation_sample_that_fails_in_the_model_is_found():
+    def data(count):
+        return TensorDataset(points(count).tensors[0], torch.arange(count) % 2)
+
+    task = bs.Task(nn.Linear(4, 2), data(20), lambda m, b: F.cross_entropy(m(b[0]), b[1]), val=data(30))
+    task.val.tensors[1][[2, 25]] = 2
+    (fault,) = findings(task)
+    assert [(sample.index, sample.split) for sample in fault.samples] == [(2, "val"), (25, "val")]
+
+
+def test_a_leak_is_found_in_a_model_that_returns_its_loss():
+    class Scored(Tagger):
+        def forward(self, ids):
+            return super().forward(ids).square().mean()
+
+    texts = seeded(lambda: torch.randint(20, (20, 5)))
+    (fault,) = findings(bs.Task(Scored(batch_first=False), texts, lambda model, ids: model(ids)))
+    assert fault.layer == "lstm"

@@ -88,6 +88,7 @@ class Case:
         for (each, _), finding in zip(failures, findings, strict=True):
             if finding.guilty:
                 self._explain_samples(each, finding)
+                draft.notes += [divergence.doubt] if divergence else []
                 return
         if divergence:
             divergence.tell(draft)
@@ -125,41 +126,52 @@ class Case:
         draft, slot = self._draft, found.slots[0]
         # Without the other culprits, whose faults may be of another kind.
         others = [each for each in trial.slots if each not in found.slots]
-        batch = sorted([slot, *others]) + list(islice(cycle(found.company), len(found.slots) - 1))
-        failed = trial.attempt(batch + found.company[:1] * (len(batch) == 1))
+        fillers = [each for each in found.innocent if each not in others] or found.company
+        failed = trial.attempt(sorted([slot, *others]) + list(islice(cycle(fillers), len(found.slots) - 1)))
         if not failed.failed:
             return
-        story = SampleStory(trial, (slot[0], found.guilty[0]), found.company, draft)
+        story = SampleStory(trial, (slot[0], found.guilty[0]), found, draft)
         if found.guilty[0] != slot[1]:
             draft.notes.append(f"it was drawn into {trial.reader.refer(slot[1])}")
         failing, overflow = self._explain_failure(trial, failed)
         if story.stops[-1].error is not None:
             failing = draft.stage = story.stops[-1].name  # the part, where the stage is a `Compose`
         story.tell(failing, overflow, keep_headline=failed.error is None)
-        if found.rest_passes and (others := len(trial.slots) - len(found.slots)):
+        if found.rest_passes and others:
             them = "it" if len(found.guilty) == 1 else "them"
-            draft.notes.append(
-                f"the batch's other {counted(others, 'sample')} pass{'es' * (others == 1)} without {them}"
-            )
+            rest = counted(len(others), "sample passes", "samples pass")
+            draft.notes.append(f"the batch's other {rest} without {them}")
 
     def _explain_batch(self, trial: Trial, failed: Attempt, found: Finding) -> None:
         draft, count = self._draft, len(trial.slots)
+        if found.fails_at_its_size and self._has_trained(count):
+            found = Finding()
         failing, overflow = self._explain_failure(trial, failed, is_no_samples=not found.fails_at_its_size)
         if found.fails_at_its_size:
             draft.kind, draft.suspects = "batch_size", ()
             draft.headline = f"{failing} can't take a batch of {counted(count, 'sample')}, whichever they are"
-            least = len(found.company)
-            if count < least:
+            if least := found.least_size:
                 draft.least_batch = least
                 draft.help.append(f"run.set(least_batch={least}) fills a shorter batch up with other samples")
         elif found.company:
             draft.notes.append("each sample passes beside others, so none is blamed")
+            twice = [
+                index for index, times in Counter(index for _, index in trial.slots).items() if times > 1
+            ]
+            draft.notes += [
+                f"{trial.reader.refer(index)} is in the batch more than once" for index in twice[:3]
+            ]
         else:
             draft.suspects = ()
             draft.notes.append("no sample is to blame: others fail here too")
         if failed.stage and not found.fails_at_its_size:
             self._explain_stage(trial, failed)
         draft.notes += [str(overflow)] if overflow else []
+
+    def _has_trained(self, count: int) -> bool:
+        """Whether the step before took that many samples in one pass."""
+        step = self._incident.step if self._incident.split == "train" else None
+        return bool(step and count in map(len, self._replay.request(step - 1).parts))
 
     def _explain_stage(self, trial: Trial, failed: Attempt) -> None:
         draft = self._draft

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..inspecting.losses import sample_losses
+from ..reading.rereading import rebuild
 from ..store.checkpoints import CheckpointShelf
 from ..store.history import History
 from .incident import Draft
@@ -33,6 +35,7 @@ class Divergence:
         self._largest = _largest(trial.replay.task.model.parameters())
         self._checkpoint: int | None = None
         self._largest_then = 0.0
+        self._then = trial  # with that checkpoint's weights
 
     @property
     def loss_blew_up(self) -> bool:
@@ -50,13 +53,19 @@ class Divergence:
             weights = (shelf.load(step) or {}).get("model", {})
             if _shapes(weights) != _shapes(model.state_dict()):  # a layer has been replaced since
                 continue
-            if not self._trial.but(weights=lambda: weights).fails(self._trial.slots):  # noqa: B023
-                self._checkpoint = step
+            then = self._trial.but(weights=weights.copy)
+            if not then.fails(then.slots):
+                self._checkpoint, self._then = step, then
                 self._largest_then = _largest(weights[name] for name, _ in model.named_parameters())
                 return True
             if not self.loss_blew_up and np.isfinite(self._largest):
                 break
         return False
+
+    @property
+    def doubt(self) -> str:
+        """For a fault that is blamed on a sample all the same."""
+        return f"it passes with the weights of step {self._checkpoint:,}, so the newer may be at fault"
 
     def tell(self, draft: Draft) -> None:
         draft.kind, draft.checkpoint, draft.suspects = "divergence", self._checkpoint, ()
@@ -67,9 +76,35 @@ class Divergence:
         then = f"at step {self._checkpoint:,}"
         draft.notes += [
             f"the largest weight is {self._largest:.3g}, and was {self._largest_then:.3g} {then}",
-            f"no sample is to blame: this batch passes with the checkpoint {then}, which is intact",
+            f"no sample of this step is to blame: this batch passes with the checkpoint {then}, which is intact",
         ]
         draft.help.append(f"run.rewind(lr={self._past.lr / 10:.3g}) goes back there with a tenth of the rate")
+        if self._calm_until is not None:
+            self._tell_of_outliers(self._calm_until, draft)
+
+    def _tell_of_outliers(self, calm_until: int, draft: Draft) -> None:
+        """One sample with a huge loss can throw the weights off, some steps before anything fails."""
+        replay, reader, history = self._then.replay, self._then.reader, self._past.history
+        since = history.between("loss", calm_until, self._step)
+        calm, step = (
+            since.values[0],
+            int(since.steps[np.argmax(np.abs(since.values) > _BLOWN_UP * abs(since.values[0]))]),
+        )
+        request, losses = replay.request(step), {}
+        for slots in request.parts:
+            self._then.clock.tick()
+            with replay.reading():
+                rebuilt = rebuild(reader, request, slots)
+            losses.update(sample_losses(replay, reader, request, rebuilt))
+        usual = max(np.median(np.abs(list(losses.values()) or [0])) * (len(losses) > 2), abs(calm))
+        outliers = {index: loss for (_, index), loss in losses.items() if abs(loss) > _BLOWN_UP**2 * usual}
+        if outliers:
+            draft.suspects = tuple(map(reader.refer, outliers))
+            draft.notes.append(
+                f"the loss leapt at step {step:,}, where {draft.suspects[0]} has a loss of "
+                f"{next(iter(outliers.values())):.3g} even with the checkpoint's weights"
+            )
+            draft.help.insert(0, f"run.skip({list(outliers)}); run.rewind() goes back there without it")
 
 
 def last_calm_step(history: History, step: int, rise: float = _BLOWN_UP) -> int | None:

@@ -1,4 +1,4 @@
-"""Finds a sequence with nothing in it. Packing raises on one, and last-step pooling silently reads padding."""
+"""Finds a sequence with nothing in it. Packing raises on one, and last-step pooling reads padding."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -36,4 +36,5 @@ def _main_sequence(samples: list[Any]) -> str | None:
 def _length(part: Any) -> int | None:
     if isinstance(part, str):
         return len(part.strip())
-    return len(part) if isinstance(part, list | tuple) or getattr(part, "ndim", 0) else None
+    has_length = isinstance(part, list | tuple) or getattr(part, "ndim", 0) > 0
+    return len(part) if has_length else None

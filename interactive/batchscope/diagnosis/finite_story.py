@@ -30,7 +30,9 @@ def tell_of_values(trace: Pass, losses: dict[str, float], draft: Draft) -> str:
         draft.headline = f"{what}: {name} is the first op that is not finite"
     draft.notes += place_of(first)
     draft.notes += [
-        f"{first.title} got {origin_of(rows, tensor)}: {tensor.values}" for tensor in first.inputs[:3]
+        f"{first.title} got {origin_of(rows, tensor)}: {tensor.values}"
+        for tensor in first.inputs[:3]
+        if tensor.values
     ]
     return name
 

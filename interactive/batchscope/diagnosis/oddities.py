@@ -10,7 +10,7 @@ import numpy as np
 from ..notices import shape_text
 from ..reading.reader import READ
 from ..reading.walk import Stop
-from ..values.boxes import Boxes, find_boxes
+from ..values.boxes import Boxes, find_boxes, names_boxes
 from ..values.fields import Field, fields_of
 from .overflows import holders_of
 
@@ -84,7 +84,7 @@ def are_boxes(found: Sequence[Boxes | None]) -> bool:
     """Any table of four columns might be taken for boxes, but then few of its rows would be sound."""
     tables = [boxes for boxes in found if boxes is not None and len(boxes)]
     sound = sum(not any(of_boxes(boxes)) for boxes in tables)
-    return bool(tables) and ("box" in tables[0].field.lower() or sound >= max(len(tables) / 2, 1))
+    return bool(tables) and (names_boxes(tables[0].field) or sound >= max(len(tables) / 2, 1))
 
 
 def of_boxes(boxes: Boxes) -> Iterator[Oddity]:

@@ -21,6 +21,7 @@ from ..values.boxes import find_boxes
 from .incident import Draft
 from .oddities import Origin, by_stage, keyed, origins
 from .overflows import Overflow, holders_of, whole_numbers
+from .search import Finding
 from .trial import Trial
 
 _PEERS = 6
@@ -30,10 +31,10 @@ _SURVEYED = 300  # samples
 class SampleStory:
     """`failing` is what failed on it: a stage, a layer, an op or the loss."""
 
-    def __init__(self, trial: Trial, slot: Slot, company: list[Slot], draft: Draft) -> None:
-        self._trial, self._slot, self._company, self._draft = trial, slot, company, draft
+    def __init__(self, trial: Trial, slot: Slot, found: Finding, draft: Draft) -> None:
+        self._trial, self._slot, self._company, self._draft = trial, slot, found.company, draft
         self.stops = trial.walk(slot)
-        peers = map(trial.walk, islice(dict.fromkeys([*company, *islice(trial.strangers(), _PEERS)]), _PEERS))
+        peers = map(trial.walk, islice(self._innocent(found), _PEERS))
         self._peers = [stops for stops in peers if not stops[-1].error]
         self._name = PurePath(trial.reader.refer(slot[1]).source).name
 
@@ -56,6 +57,13 @@ class SampleStory:
         if not found and failing != READ:
             draft.notes += islice(self._stages_that_matter(), 3)
         draft.picture = self._picture(found)
+
+    def _innocent(self, found: Finding) -> Iterator[Slot]:
+        """Only those that pass: another sample may well have the same flaw."""
+        yield from (known := dict.fromkeys([*found.company, *found.innocent]))
+        for slot in islice((slot for slot in self._trial.strangers() if slot not in known), _PEERS):
+            if self.stops[-1].error or not self._trial.fails([slot, *found.company[1:]]):
+                yield slot
 
     def _label_behind(self, overflow: Overflow | None) -> int | None:
         """The sample's own number that overflowed, if one did. A grid cell's may equal a label by chance."""

@@ -6,12 +6,14 @@ pass collate, and any sample would fail BatchNorm.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 from ..reading.order import Slot
 from .trial import Attempt, Trial
 
 _PAIRS_TRIED = 5
+
+Fill = Callable[[Sequence[Slot]], list[Slot]]  # makes a batch of some suspects
 
 
 @dataclass
@@ -20,14 +22,18 @@ class Finding:
     slots: Those at which the batch fails.
     guilty: The samples to blame: those slots' own, or others that they drew.
     company: Samples that pass. Empty if none were found, so that the fault is no sample's.
+    innocent: A batch that passes, with what is left of this one.
     fails_at_its_size: Others pass in a batch of another size, but not in one of this.
+    least_size: A larger size at which they do.
     rest_passes: What is left of the batch was seen to pass.
     """
 
     slots: list[Slot] = field(default_factory=list)
     guilty: list[int] = field(default_factory=list)
     company: list[Slot] = field(default_factory=list)
+    innocent: list[Slot] = field(default_factory=list)
     fails_at_its_size: bool = False
+    least_size: int | None = None
     rest_passes: bool = False
 
 
@@ -43,7 +49,7 @@ def search(trial: Trial, failed: Attempt, found: Finding) -> None:
             error.indices if drew_the_culprit else _among_drawn(trial, slot, _good_index(trial, rest))
         )
     if unread and (not rest or not trial.fails(rest)):
-        found.company, found.rest_passes = rest, bool(rest)
+        found.company, found.innocent, found.rest_passes = rest, rest, bool(rest)
         return
     found.company = next((group for group in _companies(trial, rest) if not trial.fails(group)), [])
     if found.company:
@@ -58,38 +64,58 @@ def bisect(suspects: Sequence[Slot], fails: Callable[[Sequence[Slot]], bool]) ->
 
 
 def _search_in_company(trial: Trial, slots: list[Slot], found: Finding) -> None:
-    def at_full_size(group: Sequence[Slot]) -> list[Slot]:
-        return [*group, *islice(cycle(found.company), len(slots) - len(group))]
+    """Small batches are quicker, but a sample may do harm only in a full one."""
+    company, size = found.company, len(slots)
+    is_worth_it = len(company) + 1 < size and _passing(trial, [], len(company) + 1, company)
+    if is_worth_it and _blames(trial, slots, found, lambda group: [*group, *company]):
+        return
+    if others := _passing(trial, [], size, company):
+        _blames(trial, slots, found, lambda group: [*group, *others[: size - len(group)]])
+        return
+    found.fails_at_its_size = True
+    larger = (count for count in (len(company), trial.replay.samples_per_pass) if count > size)
+    found.least_size = next((count for count in larger if _passing(trial, [], count, company)), None)
 
-    def beside_company(group: Sequence[Slot]) -> list[Slot]:
-        return [*group, *found.company]
 
-    # Small batches are quicker, but a sample may do harm only in a full one.
-    for filled in [beside_company, at_full_size][len(found.company) > 2 :]:
-        if filled is at_full_size and trial.fails(at_full_size([])):
-            found.fails_at_its_size = True
-            return
-        culprits = bisect(slots, lambda group: trial.fails(filled(group)))  # noqa: B023
-        rest = [slot for slot in slots if slot not in culprits]
-        found.rest_passes = bool(culprits and rest) and not trial.fails(rest)
-        if found.rest_passes or (
-            culprits and not trial.fails(at_full_size(rest) + found.company * (len(slots) < 2))
-        ):
-            found.slots += culprits
-            for slot in culprits:
-                found.guilty += _among_drawn(trial, slot, found.company[0][1], filled)
-            return
+def _blames(trial: Trial, slots: list[Slot], found: Finding, filled: Fill) -> bool:
+    """Others take the culprits' places, since it may be a batch's size that decides."""
+    culprits = bisect(slots, lambda group: trial.fails(filled(group)))
+    rest = [slot for slot in slots if slot not in culprits]
+    mended = _passing(trial, rest, len(slots), found.company) if culprits else None
+    if mended:
+        found.slots += culprits
+        found.innocent, found.rest_passes = mended, bool(rest)
+        for slot in culprits:
+            found.guilty += _among_drawn(trial, slot, found.company[0][1], filled)
+    return bool(mended)
+
+
+def _passing(trial: Trial, kept: list[Slot], size: int, company: list[Slot]) -> list[Slot] | None:
+    """`kept`, filled up so that it passes. Repeats come last, since a loss may fail on those."""
+    distinct = (
+        slot for slot in dict.fromkeys(chain(company, islice(trial.strangers(), size))) if slot not in kept
+    )
+    fillings = (islice(cycle(others), size - len(kept)) for others in (list(distinct) or company, company))
+    batches = dict.fromkeys((*kept, *filling) for filling in fillings)
+    return next((list(batch) for batch in batches if not trial.fails(batch)), None)
 
 
 def _companies(trial: Trial, slots: list[Slot]) -> Iterator[list[Slot]]:
     """Pairs from other batches, then from this; then a whole batch, for a model that takes no less."""
-    strangers = list(islice(trial.strangers(), max(trial.replay.samples_per_pass, 2 * _PAIRS_TRIED)))
+    width = trial.replay.samples_per_pass
+    strangers = list(islice(trial.strangers(), max(width, 2 * _PAIRS_TRIED)))
+    if width == 1:  # its samples need not stack
+        yield from ([slot] for slot in strangers)
     for pool in (strangers, slots):
         yield from islice(map(list, zip(pool[::2], pool[1::2], strict=False)), _PAIRS_TRIED)
     if len(strangers) + len(slots) < 4:  # too few to make a pair that avoids the culprit
         yield from ([slot, slot] for slot in strangers + slots)
-    if trial.replay.samples_per_pass > 2 and strangers:
-        yield list(islice(cycle(strangers), trial.replay.samples_per_pass))
+    # Where most samples are bad, a good pair is found one at a time.
+    some = islice(strangers + slots, 2 * _PAIRS_TRIED)
+    if len(pair := list(islice((slot for slot in some if not trial.fails([slot, slot])), 2))) == 2:
+        yield pair
+    if width > 2 and strangers:
+        yield list(islice(cycle(strangers), width))
 
 
 def _nothing_can_be_read(trial: Trial, failed: Attempt) -> bool:
@@ -104,9 +130,7 @@ def _good_index(trial: Trial, readable: list[Slot]) -> int:
     return (readable or list(islice(trial.strangers(), 1)) or trial.slots)[0][1]
 
 
-def _among_drawn(
-    trial: Trial, slot: Slot, good: int, filled: Callable[[Sequence[Slot]], list[Slot]] | None = None
-) -> list[int]:
+def _among_drawn(trial: Trial, slot: Slot, good: int, filled: Fill | None = None) -> list[int]:
     """Which of a mosaic's samples is to blame. A good one stands in for the others, under the same draws."""
     place, own = slot
     drawn = list(dict.fromkeys(index for stop in trial.walk(slot) for index in stop.drew))

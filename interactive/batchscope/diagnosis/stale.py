@@ -30,7 +30,8 @@ def stale_code(task: Any) -> dict[str, str]:
     holders: defaultdict[Any, list[tuple[str, Any]]] = defaultdict(list)
     for name in _OF_A_TASK:
         for path, value in _held(f"run.task.{name}", getattr(task, name), 0):
-            holders[value if isinstance(value, FunctionType) else type(value)].append((path, value))
+            code = value.func if isinstance(value, partial) else value
+            holders[code if isinstance(code, FunctionType) else type(code)].append((path, value))
     return {
         old.__name__: _swap(old, new, places)
         for old, places in holders.items()
@@ -45,7 +46,8 @@ def _held(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         for place, part in enumerate(value[:64]):
             yield from _held(f"{path}[{place}]", part, depth + 1)
         return
-    yield path, value.func if isinstance(value, partial) else value
+    wraps_an_object = isinstance(value, partial) and not isinstance(value.func, FunctionType)
+    yield (f"{path}.func", value.func) if wraps_an_object else (path, value)
     for name in _HOLDERS:
         if name in getattr(value, "__dict__", {}):
             yield from _held(f"{path}.{name}", vars(value)[name], depth + 1)
@@ -95,7 +97,14 @@ def _is_plain(value: object) -> bool:
 def _swap(old: Any, new: Any, places: list[tuple[str, Any]]) -> str:
     name, paths = old.__name__, [path for path, _ in places]
     if not isinstance(old, type):
-        return f"{' = '.join(paths)} = {name}"
+        if not any(isinstance(value, partial) for _, value in places):
+            return f"{' = '.join(paths)} = {name}"
+        return "from functools import partial; " + "; ".join(
+            f"{path} = partial({name}, *{path}.args, **{path}.keywords)"
+            if isinstance(value, partial)
+            else f"{path} = {name}"
+            for path, value in places
+        )
     is_built_alike = _essence(old).get("__init__") == _essence(new).get("__init__")
     is_layer = isinstance(places[0][1], nn.Module) and all(
         path.startswith("run.task.model") for path in paths

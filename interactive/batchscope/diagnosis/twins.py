@@ -25,7 +25,7 @@ def boxes_changing_hands(trial: Trial, slots: Sequence[Slot]) -> Fault | None:
     rebuilt = trial.read(slots)
     if rebuilt.error or rebuilt.part is None:
         return None
-    rows = Rows(trial.reader, rebuilt)
+    rows = Rows(trial.replay, trial.reader, rebuilt)
     before = find_boxes(rows.in_order(rebuilt.samples))
     after = find_boxes([rows.forms(row)[0] for row in range(len(slots))])
     moved = [
@@ -83,7 +83,7 @@ def _leak(trial: Trial, batch: Part, other: Part) -> Fault | None:
 
     for part, on_output in ((batch, keep), (other, compare)):
         rows = trial.replay.traced(part, 0, on_output=on_output, prepare=calm).rows
-    if not any(row.parent is None and not row.is_op for row in spread):
+    if not spread or not _reaches_the_output(rows, spread, len(batch.indices)):
         return None
     first, layers = spread[0], dict(trial.replay.task.model.named_modules())
     layer: Any = layers.get(first.name, trial.replay.task.model if first.parent is None else None)
@@ -97,6 +97,17 @@ def _leak(trial: Trial, batch: Part, other: Part) -> Fault | None:
         notes=(f"it gets {first.inputs[0]} for a batch of {len(batch.indices)}",) if first.inputs else (),
         help=("give it batch_first=True" if time_first else "check which axis it takes for the batch's",),
     )
+
+
+def _reaches_the_output(rows: Sequence[Row], spread: list[Row], samples: int) -> bool:
+    """An output may compare each sample with each, as CLIP's does. A loss has no samples to tell apart."""
+    for root in (row for row in rows if row.parent is None and not row.is_op and row.outputs):
+        axes = root.outputs[0].shape.count(samples)
+        if axes == 1 and any(row is root for row in spread):
+            return True
+        if not root.outputs[0].shape and not spread[0].is_op:
+            return True
+    return False
 
 
 def _spreads(first: Tensor, second: Tensor, samples: int) -> bool:

@@ -44,7 +44,7 @@ class Batch(Inspector):
         self._reader: Reader = replay.reader()
         with replay.reading():
             self._rebuilt: Rebuilt = rebuild(self._reader, self._request, self._request.parts[part])
-        self._rows = Rows(self._reader, self._rebuilt)
+        self._rows = Rows(replay, self._reader, self._rebuilt)
         slots = [*self._rows.in_order(self._rebuilt.slots), *self._rebuilt.unread]
         drawn = [*self._rows.in_order(self._rebuilt.drawn), *([] for _ in self._rebuilt.unread)]
         self._slots = slots

@@ -47,7 +47,7 @@ class Ranking(Inspector):
             rebuilt = rebuild(self._reader, request, request.parts[0])
         if not rebuilt.samples:
             return Depiction(text=("It can't be read any more.",))
-        return self._replay.depict(Rows(self._reader, rebuilt).forms(0))
+        return self._replay.depict(Rows(self._replay, self._reader, rebuilt).forms(0))
 
     def __str__(self) -> str:
         rows = [

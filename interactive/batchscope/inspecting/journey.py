@@ -11,7 +11,8 @@ from ..reading.reader import Reader
 from ..reading.walk import Call, Stop, Walk
 from ..values.images import norm_of
 from ..values.painter import Depiction
-from ..values.rows import row_order, rows_of
+from ..values.rows import rows_of
+from .rows import order_in
 from .stepping import step_into
 
 if TYPE_CHECKING:
@@ -104,7 +105,10 @@ class Journey:
         assert self._batch is not None
         place, collated = self._batch.slots.index(self._slot), self._batch.stops[0]
         rows = None if collated.error else self._rows(collated.after)
-        return row_order(rows, collated.before).index(place) if rows else place
+        if not rows or self.reader.collate is None:
+            return place
+        with self._replay.reading():
+            return order_in(rows, collated.before, self.reader.collate).index(place)
 
     def _rows(self, batch: Any) -> list[Any] | None:
         with suppress(Exception):  # a container that can't be taken apart is shown whole

@@ -23,9 +23,8 @@ def sample_losses(replay: "Replay", reader: Reader, request: Request, rebuilt: R
     """
     losses: dict[Slot, float] = {}
     with replay.computing():
-        calm(replay.task.model)
         if rebuilt.part and (whole := _losses(replay, rebuilt.part)) and whole.per_sample is not None:
-            slots = Rows(reader, rebuilt).in_order(rebuilt.slots)
+            slots = Rows(replay, reader, rebuilt).in_order(rebuilt.slots)
             return dict(zip(slots, whole.per_sample.tolist(), strict=True))
         for slot in rebuilt.slots:
             # Twice over for a model that can't take a batch of one, as after `squeeze()`.
@@ -39,14 +38,17 @@ def sample_losses(replay: "Replay", reader: Reader, request: Request, rebuilt: R
 
 
 def _losses(replay: "Replay", part: Part) -> "Losses | None":
-    for with_gradients in (False, True):  # a loss with a gradient penalty needs them
-        with suppress(Exception), torch.set_grad_enabled(with_gradients):
-            return replay.losses(part, replay.model_seed(0, 0))
+    model = replay.task.model
+    for prepare in (nn.Module.eval, calm):
+        prepare(model.train())
+        for with_gradients in (False, True):  # a loss with a gradient penalty needs them
+            with suppress(Exception), torch.set_grad_enabled(with_gradients):
+                return replay.losses(part, replay.model_seed(0, 0))
     return None
 
 
 def calm(model: nn.Module) -> None:
-    """No dropout, and no batch statistics. Not `eval()`: torchvision's detectors then give no losses."""
+    """No dropout and no batch statistics, for a model that gives no losses under `eval()`."""
     for layer in model.modules():
         if not layer._modules or type(layer).__module__.startswith("torch.nn."):
             layer.training = False

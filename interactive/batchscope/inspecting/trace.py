@@ -15,6 +15,7 @@ from ..tracing.comparing import compared
 from ..tracing.guard import model_kept
 from ..tracing.passes import OnOutput, Pass, traced
 from ..tracing.rows import Row, shapes_text
+from ..turns import every_turn
 from ..values.images import as_picture
 from .batch import Batch
 from .text import Inspector, table
@@ -94,7 +95,7 @@ def shapes(model: nn.Module, /, *inputs: Any, **named: Any) -> Trace:
 
     def again(values: bool, on_output: OnOutput | None) -> Pass:
         args, kwargs = snapshot(given)
-        with globals_kept(), torch.random.fork_rng(gpus, enabled=bool(gpus)), model_kept(model):
+        with every_turn(), globals_kept(), torch.random.fork_rng(gpus, enabled=bool(gpus)), model_kept(model):
             return traced(
                 model, lambda: model(*args, **kwargs), {"inputs": args, **kwargs}, values, on_output
             )

@@ -1,20 +1,26 @@
 """Reads samples again in order to look at them, and leaves the data set as it was."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import product
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from ..imprints import Imprint, snapshot
 from ..nested import leaves
+from ..reachable import LONGEST_LIST, is_users
 from .fingerprint import fingerprint
 from .order import Request, Slot
 from .reader import Part, Reader, ReadError, Reading, one_thread
 from .sources import innermost
+
+_MOST_WRAPPERS = 3
 
 
 class Rereading(Reading):
@@ -33,7 +39,7 @@ class Rereading(Reading):
             self.imprint.restore()
 
     def read(self, index: int) -> Any:
-        self.imprint.add_data(list(_stored(*innermost(self.reader.dataset, index))))
+        self.imprint.add_data(list(_stored(self.reader.dataset, index)))
         value = self.fetch(index)
         self.imprint.add_data(value)
         return value
@@ -84,9 +90,29 @@ def rebuild(reader: Reader, request: Request, slots: Sequence[Slot]) -> Rebuilt:
     return rebuilt
 
 
-def _stored(dataset: Any, index: int) -> Iterator[Any]:
+def _stored(dataset: Any, index: int, depth: int = 0) -> Iterator[Any]:
     """What the data set keeps for one sample, which its own `__getitem__` may change."""
-    for column in getattr(dataset, "__dict__", {}).values():
-        is_table = isinstance(column, list) or (isinstance(column, Tensor | np.ndarray) and column.ndim)
-        if is_table and len(column) == len(dataset):
-            yield column[index] if isinstance(column, list) else column[index : index + 1]
+    dataset, index = innermost(dataset, index)
+    held = list(getattr(dataset, "__dict__", {}).values())
+    for group in (each for each in held[:] if isinstance(each, tuple | dict) and len(each) <= LONGEST_LIST):
+        held += group.values() if isinstance(group, dict) else group
+    columns = [each for each in held if _is_column(each) and len(each) == len(dataset)]
+    entries = [each[index] if isinstance(each, list | tuple) else each[index : index + 1] for each in columns]
+    yield from entries
+    keys = [index, *(entry for entry in entries if isinstance(entry, str | int | PurePath))]
+    for holder, key in product(held, keys):
+        if isinstance(holder, dict):
+            yield holder.get(key)
+        elif depth < _MOST_WRAPPERS and isinstance(key, int) and _is_a_dataset(holder):
+            with suppress(Exception):  # it may have no length, or no such sample
+                yield from _stored(holder, key, depth + 1)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, Tensor | np.ndarray) and value.ndim > 0)
+
+
+def _is_a_dataset(value: Any) -> bool:
+    return isinstance(value, Dataset) or (
+        is_users(type(value).__module__) and hasattr(type(value), "__getitem__")
+    )

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..imprints import Imprint, state_kept
 from ..nested import leaves
-from ..reachable import is_users
+from ..reachable import is_users, layers_in, own_attributes
 
 _IN_PLACE = frozenset(
     f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "itruediv", "idiv", "ipow")
@@ -21,14 +21,12 @@ _IN_PLACE = frozenset(
 @contextmanager
 def model_kept(model: nn.Module, *others: object) -> Iterator[None]:
     """Its weights, buffers, gradients, modes and attributes, and those of a loss that keeps state."""
-    layers = [
-        *model.modules(),
-        *(layer for other in others if isinstance(other, nn.Module) for layer in other.modules()),
-    ]
+    layers = layers_in([model, *others])
     weights = [weight for layer in layers for weight in layer._parameters.values() if _is_real(weight)]
     before = [(weight, weight.data, weight.grad) for weight in dict.fromkeys(weights)]
     # torch's own layers keep no state but their weights, buffers and mode.
     stateful = [layer for layer in layers if is_users(type(layer).__module__)]
+    large = [part for layer in stateful for part in own_attributes(layer).values() if _is_real(part)]
     with state_kept([*stateful, *others]) as imprint, _eagerly():
         for layer in layers:
             imprint.add(layer)
@@ -39,7 +37,7 @@ def model_kept(model: nn.Module, *others: object) -> Iterator[None]:
         try:
             for weight, _, _ in before:
                 weight.grad = None
-            with _CopyOnWrite(weights, imprint):
+            with _CopyOnWrite(weights + large, imprint):
                 yield
         finally:
             for weight, data, gradient in before:

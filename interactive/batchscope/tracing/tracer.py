@@ -207,7 +207,7 @@ def _calling_line() -> SourceLine | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
-        if module == "torch.nn.modules.transformer" or not module.startswith(_PASSED_OVER):
+        if module == "torch.nn.modules.transformer" or not f"{module}.".startswith(_PASSED_OVER):
             return (
                 None if module.startswith(_CALLERS) else SourceLine(frame.f_code.co_filename, frame.f_lineno)
             )

@@ -73,7 +73,8 @@ class BaseRun(ABC):
     @property
     def skipped(self) -> list[SampleRef]:
         """The samples that have been set aside."""
-        return [sample for event in self._journal.of_kind("skip") for sample in samples_in(event)]
+        skips = self._journal.of_kind("skip")
+        return list(dict.fromkeys(sample for event in skips for sample in samples_in(event)))
 
     @property
     def exhibits(self) -> list[Exhibit]:

@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 
 from ..diagnosis.fault import TrainingError
 from ..store.folder import RunFolderError
+from ..turns import Turns
 from . import takeover
 from .faults import Faults
 from .interrupts import interrupts_deferred
 from .loop import Trainer
 from .replay import Replay
-from .turns import Turns
 
 
 class Driver:

@@ -49,7 +49,7 @@ class Learner:
         self.average = MovingAverage(self.model, recipe.updates.ema) if recipe.updates.ema else None
         self.freezer = Freezer(self.model, recipe.updates.unfreeze or {}, steps_per_epoch)
         self.modes = Modes(self.model)
-        self.buffers = BufferSnapshot(self.model)
+        self.buffers = BufferSnapshot(self.model, task.loss)
         self.scaler = torch.GradScaler(hardware.device.type) if hardware.precision == "fp16" else None
         # A fused optimiser obeys a flag on the device, so the host need not wait for each step's verdict.
         self.runs_ahead = hardware.device.type == "cuda" and self.optimizer.is_fused

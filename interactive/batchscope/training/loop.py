@@ -14,6 +14,7 @@ from ..store.checkpoints import State
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from . import evaluation
+from .buffers import BufferSnapshot
 from .hardware import Hardware
 from .learner import Learner
 from .options import Checkpoints, Evaluation, Recipe
@@ -143,6 +144,7 @@ class Trainer:
         if differences := list(model_contradictions(state["model"], self.learner.model)):
             raise ValueError(f"The model has been changed since step {step:,}: {'; '.join(differences)}.")
         self.load(state)
+        self.plan.skips.hold_from(step, self.plan.order)
         self.save()
 
     def _undo_update(self, half_done: bool) -> None:
@@ -224,6 +226,7 @@ class Trainer:
             learner.inherit(older, by_name=task.model is not older.model)
             self.learner = learner
         self.learner.hardware.place(task.model)
+        self.learner.buffers = BufferSnapshot(task.model, task.loss)
         self.plan.order, self.plan.skips = order, Skips(self.journal, task)
         self.dismiss_workers()
 

@@ -19,6 +19,7 @@ from ..reading.sources import innermost
 from ..store.journal import Journal, StepDetails
 from ..tracing.guard import model_kept
 from ..tracing.passes import OnOutput, Pass, traced
+from ..turns import every_turn
 from ..values.boxes import Boxes
 from ..values.images import norms_in
 from ..values.painter import Depiction, Painter, shown_by
@@ -48,7 +49,7 @@ class Replay:
     order: Order
     hardware: Hardware
     journal: Callable[[], Journal] | None = None
-    turn: Callable[[], AbstractContextManager[Any]] = nullcontext
+    turn: Callable[[], AbstractContextManager[Any]] = every_turn
     enter_training: Callable[[], object] = lambda: None
     weights: Callable[[], Weights | None] = lambda: None
     collates: bool = True

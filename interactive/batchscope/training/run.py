@@ -256,8 +256,9 @@ class Run(BaseRun):
             step: Left out: the last good one after a divergence, and otherwise the newest before this step.
             lr: From there on, the rate that the schedule scales, as `Run` takes it.
         """
-        rate, fault = None if lr is None else arguments.rate(lr), self.fault
+        rate = None if lr is None else arguments.rate(lr)
         self.pause()
+        fault = next((each for each in self.faults[-1:] if each.step == self.step), None)
         if step is None and (step := fault.checkpoint if fault else None) is None:
             step = max((each for each in self._folder.checkpoints.steps() if each < self.step), default=0)
         with self._driver.changing():

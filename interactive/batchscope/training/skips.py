@@ -34,6 +34,12 @@ class Skips:
         self._skips.sort(key=_step_of)
         self._sets.clear()
 
+    def hold_from(self, step: int, order: Order) -> None:
+        """After a rewind, or the run would meet again what it has set aside since."""
+        later = [sample for _, sample in self._skips if sample.index not in self.at(step, sample.split)]
+        if later:
+            self.add(step, dict.fromkeys(later), order)
+
     def at(self, step: float, split: str = "train") -> frozenset[int]:
         key = bisect_right(self._skips, step, key=_step_of), split
         if key not in self._sets:

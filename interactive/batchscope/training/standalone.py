@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from ..diagnosis.check import BATCH_SIZE, Check, Report
+from ..diagnosis.check import BATCH_SIZE, Check
+from ..diagnosis.report import Report
 from ..inspecting.debugger import ReaderDebugger
 from ..reading.order import Order
 from ..store.folder import RunFolder, RunFolderError
@@ -16,6 +17,7 @@ from .layers import Modes, Weights
 from .replay import Replay
 from .settings import model_contradictions
 from .skips import order_of
+from .spans import positive
 from .task import Task, map_style
 
 
@@ -27,9 +29,14 @@ def reader(task_or_dataset: Any, index: int = 0, *, split: str = "train", seed: 
     return ReaderDebugger(replay, index, split=split)
 
 
-def check(task_or_dataset: Any, *, seed: int = 0) -> Report:
-    """Takes every sample through every stage, and reports what is wrong. It changes nothing."""
-    return Check(replay_of(task_or_dataset, BATCH_SIZE, seed)).report()
+def check(task_or_dataset: Any, *, batch_size: int | None = None, seed: int = 0) -> Report:
+    """Takes every sample through every stage, and reports what is wrong. It changes nothing.
+
+    Args:
+        batch_size: For a task that takes only some sizes. Left out, batches have about seven samples.
+    """
+    size = BATCH_SIZE if batch_size is None else positive(batch_size, "batch_size")
+    return Check(replay_of(task_or_dataset, size, seed), size_is_given=batch_size is not None).report()
 
 
 def replay_of(task_or_dataset: Any, batch_size: int, seed: int) -> Replay:

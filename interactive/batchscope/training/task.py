@@ -70,6 +70,10 @@ class Task:
         val = "" if self.val is None else f" and {len(self.val):,} validation"
         return f"<Task: {type(self.model).__name__} on {len(self.train):,} training{val} samples>"
 
+    @property
+    def _takes_text(self) -> bool:
+        return getattr(self.answer, "__func__", None) is not Task.answer
+
     # What a subclass may override
 
     def recipe(self) -> Recipe:
@@ -93,7 +97,7 @@ class Task:
         return {}
 
     def answer(self, text: str) -> Any:
-        """The model's answer to a line of text, in a form that `show` may return. The dashboard gets a box for it."""
+        """What the dashboard's box shows for a line of text, in a form that `show` may return."""
         raise NotImplementedError("This task's model takes no text.")
 
     def checks(self) -> Iterable[Fault | str]:

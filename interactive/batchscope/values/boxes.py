@@ -1,5 +1,6 @@
 """Finds the boxes in a sample, and works out how they are written."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,20 +71,24 @@ def find_boxes(samples: Sequence[Any], needs_image: bool = True) -> list[Boxes |
     return [_boxes(found, notations[found.rows.shape[1]]) if found else None for found in candidates]
 
 
+def names_boxes(field: str) -> bool:
+    return bool(re.search(r"(?<![a-z])(b|bounding)?box|Box|BOX", field))  # but not "inbox"
+
+
 def _candidate(sample: Any, needs_image: bool) -> _Candidate | None:
     parts = dict(parts_of(sample))
     image = next((image for part in parts.values() if (image := as_image(part)) is not None), None)
     if image is None and needs_image:
         return None
-    for name in sorted(parts, key=lambda name: "box" not in name.lower()):
+    for name in sorted(parts, key=lambda name: not names_boxes(name)):
         if (rows := as_array(parts[name])) is None:
             continue
-        if "box" in name.lower() and rows.ndim == 1 and rows.size in (0, 4):
+        if names_boxes(name) and rows.ndim == 1 and rows.size in (0, 4):
             rows = rows.reshape(-1, 4)
         if rows.ndim == 2 and rows.shape[1] in (4, 5, 6):
             said = getattr(sample, "box_format", None) or getattr(parts[name], "format", None)
             format = str(getattr(said, "name", said)).lower()
-            used = ~((rows == 0) | (rows == -1)).all(axis=1)
+            used = ~((rows == 0) | (rows == -1) | (rows == -100)).all(axis=1)
             size = _UNKNOWN if image is None else (image.shape[1], image.shape[0])
             del parts[name]
             return _Candidate(name, rows[used].astype(float), used, size, format, parts)

@@ -23,7 +23,7 @@ _SHORTEST_LINE = 5
 
 @dataclass(frozen=True)
 class Chip:
-    """A token. `mark` is "", "unknown", "padded" or "cut"; `note` its id or its tag; `guess` the model's tag."""
+    """A token. `mark` may be "unknown", "padded" or "cut"; `note` is its id or tag; `guess` the model's."""
 
     text: str
     mark: str = ""

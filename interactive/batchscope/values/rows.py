@@ -23,7 +23,7 @@ def rows_of(batch: Any, samples: Sequence[Any]) -> list[Any] | None:
         padded, lengths = pad_packed_sequence(batch, batch_first=True)
         return [row[:length] for row, length in zip(padded, lengths, strict=True)]
     if isinstance(batch, Tensor | np.ndarray):
-        return _rows_of_array(batch, count)
+        return _rows_of_array(batch, samples)
     if isinstance(batch, list | tuple) and len(batch) == count and _is_one_each(batch, samples):
         return list(batch)
     inside = children(batch)
@@ -38,8 +38,8 @@ def rows_of(batch: Any, samples: Sequence[Any]) -> list[Any] | None:
     return [remade(batch, [column[row] if column else None for column in columns]) for row in range(count)]
 
 
-def row_order(rows: Sequence[Any], samples: Sequence[Any]) -> list[int]:
-    """For each row, the sample that it holds. A collate may sort them, by length for instance."""
+def row_order(rows: Sequence[Any], samples: Sequence[Any]) -> list[int] | None:
+    """For each row, the sample that it holds, if their values tell. A collate may sort them."""
     keys = [max(_arrays(sample), key=np.size, default=None) for sample in samples]
     waiting = sorted(range(len(samples)), key=lambda place: -np.size(keys[place]))  # type: ignore[arg-type]
     order = []
@@ -47,22 +47,24 @@ def row_order(rows: Sequence[Any], samples: Sequence[Any]) -> list[int]:
         arrays = _arrays(row)
         found = next((place for place in waiting if any(_starts(part, keys[place]) for part in arrays)), None)
         if found is None:
-            return list(range(len(samples)))
+            return None
         order.append(found)
         waiting.remove(found)
     return order
 
 
-def _rows_of_array(array: Any, count: int) -> list[Any] | None:
+def _rows_of_array(array: Any, samples: Sequence[Any]) -> list[Any] | None:
+    count = len(samples)
     if not array.ndim or (numbers := as_array(array)) is None:
         return None
     if numbers.ndim == 2 and numbers.shape[1] in (5, 6) and _is_numbered(numbers, count):
         return [array[np.flatnonzero(numbers[:, 0] == row), 1:] for row in range(count)]
-    if len(array) == count:
-        return list(array)
-    if array.ndim > 1 and array.shape[1] == count:  # time first
-        return [array[:, row] for row in range(count)]
-    return None
+    rows = list(array) if len(array) == count else None
+    if array.ndim > 1 and array.shape[1] == count:
+        time_first = [array[:, row] for row in range(count)]
+        if rows is None or (row_order(time_first, samples) and not row_order(rows, samples)):
+            return time_first
+    return rows
 
 
 def _is_numbered(table: np.ndarray, count: int) -> bool:

@@ -3,13 +3,19 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from weakref import WeakValueDictionary
+
+_every: "WeakValueDictionary[int, Turns]" = WeakValueDictionary()
+_numbers = count()
 
 
 class Turns:
     def __init__(self) -> None:
         self._model = threading.Condition(threading.RLock())
         self._queue: deque[object] = deque()
+        _every[next(_numbers)] = self
 
     @contextmanager
     def take(self) -> Iterator[None]:
@@ -30,3 +36,12 @@ class Turns:
         for ticket in list(self._queue):
             while ticket in self._queue:
                 self._model.wait(timeout=0.05)  # a waiter may be interrupted, and never notify
+
+
+@contextmanager
+def every_turn() -> Iterator[None]:
+    """For a look outside any run. One in the background shares the generators, and perhaps the model."""
+    with ExitStack() as held:
+        for turns in list(_every.values()):  # always in one order, so that two takers can't deadlock
+            held.enter_context(turns.take())
+        yield
