@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--encoder", default="lstm")
+    parser.add_argument("--encoder")
     options = parser.parse_args()
 
     read, train_file, test_file, epochs, batch_size = JOBS[options.job]
@@ -73,11 +73,11 @@ def main() -> None:
         )
     is_tagged = train[0].tags is not None
     build, name = (bs.sequence.tagger, "f1") if is_tagged else (bs.sequence.classifier, "accuracy")
-    scores = []
+    scores, chosen = [], {"encoder": options.encoder} if options.encoder else {}
     for seed in range(options.seeds):
         started = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
-            task = build(train, encoder=options.encoder, seed=seed)  # no `val`: the last weights count
+            task = build(train, seed=seed, **chosen)  # no `val`: the last weights count
             run = bs.Run(task, epochs=epochs, batch_size=batch_size, seed=seed, folder=folder)
             run.train()
             scores.append(run.evaluate(held_out)[name])

@@ -79,7 +79,8 @@ def stage(debugger: ReaderDebugger) -> Json:
 
 
 def depiction(shown: Depiction) -> Json:
-    return {"pictures": [data_url(picture) for picture in shown.pictures], "text": shown.text}
+    pictures = [data_url(picture) for picture in shown.pictures]
+    return {"pictures": pictures, "text": shown.text, "chips": list(map(vars, shown.chips))}
 
 
 def data_url(picture: Image.Image) -> str:

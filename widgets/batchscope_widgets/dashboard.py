@@ -17,7 +17,7 @@ _OUTLINE_POINTS = 600
 
 
 class Dashboard(Widget):
-    _esm = scripts("series.js", "axes.js", "chart.js", "charts.js", "dashboard.js")
+    _esm = scripts("series.js", "axes.js", "chart.js", "charts.js", "confusion.js", "ask.js", "dashboard.js")
 
     status = traitlets.Dict().tag(sync=True)
     exhibits = traitlets.List[Any]().tag(sync=True)

@@ -2,15 +2,19 @@
 
 import io
 import threading
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
+from batchscope.notices import shortened
 from batchscope.store.history import Series
 from batchscope.training.base import BaseRun
+from batchscope.values.fonts import font_for
 
 from .curves import drawn, thinned
 from .status import fault_steps
@@ -18,6 +22,7 @@ from .status import fault_steps
 _TITLES = {"loss": "Loss", "scores": "Evaluation", "logged": "Logged", "rate": "Learning rate"}
 _MOST_POINTS = 4000
 _MOST_MARKED = 40
+_MOST_NAMED, _MOST_CLASSES = 16, 500  # in a confusion matrix
 _drawing = threading.Lock()
 
 
@@ -35,9 +40,15 @@ def draw(run: BaseRun) -> Plot:
     history = run.history
     charts = drawn(history)
     others = [chart for chart in _TITLES if chart != "loss" and chart in charts.values()]
-    figure = Plot(figsize=(7, 5 if others else 3), dpi=100, layout="constrained")
-    rows = [["loss"] * len(others), others] if others else [["loss"]]
-    panels = figure.subplot_mosaic(rows, height_ratios=[3, 2][: len(rows)])  # type: ignore[arg-type]
+    tables = (exhibit.table for exhibit in run.exhibits if exhibit.table)
+    table = next((table for table in tables if len(table["classes"]) <= _MOST_CLASSES), None)
+    width = max(len(others), 1)
+    rows = [(["loss"] * width, 3), *[(others, 2)] * bool(others), *[(["confusion"] * width, 4)] * bool(table)]
+    layout, heights = zip(*rows, strict=True)
+    figure = Plot(figsize=(7, sum(heights)), dpi=100, layout="constrained")
+    panels = figure.subplot_mosaic(list(layout), height_ratios=heights)
+    if table:
+        _matrix(panels.pop("confusion"), table)
     for chart, axes in panels.items():
         names = [name for name in charts if charts[name] == chart]
         lines = [_line(axes, name, history[name], noisy=chart in ("loss", "logged")) for name in names]
@@ -51,7 +62,7 @@ def draw(run: BaseRun) -> Plot:
                 lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart)
             )
             for text, name in zip(legend.get_texts(), names, strict=True):
-                text.set(text=name, parse_math=False)  # a name may hold "$", or start with "_"
+                _write(text, name)  # not as its label, which may not start with "_"
     for step in fault_steps(run):
         panels["loss"].axvline(step, color="#e5383b", linewidth=0.8)
     return figure
@@ -67,6 +78,31 @@ def _line(axes: Axes, name: str, series: Series, noisy: bool) -> Line2D:
     whole = len(series) // window * window
     means = (np.mean(column[:whole].reshape(-1, window), axis=1) for column in (series.steps, series.values))
     return axes.plot(*means, color=line.get_color(), linewidth=1.4)[0]
+
+
+def _matrix(axes: Axes, table: dict[str, Any]) -> None:
+    names = [shortened(name, 24) for name in table["classes"]]
+    counts, is_named = np.zeros((len(names), len(names))), len(names) <= _MOST_NAMED
+    for cell in table["cells"]:
+        counts[cell["actual"], cell["predicted"]] = cell["count"]
+        if is_named:
+            axes.text(cell["predicted"], cell["actual"], cell["count"], ha="center", va="center", fontsize=7)
+    axes.imshow(np.sqrt(counts / counts.sum(axis=1, keepdims=True).clip(1)), cmap="Blues", vmin=0, vmax=1.8)
+    axes.set_title("Confusion", loc="left", fontsize=10)
+    axes.set_xlabel("predicted", fontsize=8)
+    axes.set_ylabel("actual", fontsize=8)
+    for axis, rotation in ((axes.xaxis, 90), (axes.yaxis, 0)):
+        labels = names if is_named else []
+        axis.set_ticks(range(len(labels)), labels, rotation=rotation, parse_math=False)
+        for text, name in zip(axis.get_ticklabels(), labels, strict=True):
+            _write(text, name)
+
+
+def _write(text: Text, name: str) -> None:
+    """A name may hold "$", or be Chinese."""
+    if font := font_for(name):
+        text.set_fontproperties(Path(font))
+    text.set(text=name, parse_math=False, fontsize=8)
 
 
 def _corner(chart: str) -> Literal["upper right", "best"]:

@@ -100,6 +100,9 @@ class Inspectors:
         profile = self._debugger.profile()
         return {"stages": list(profile.seconds.items()), "verdict": profile.verdict}
 
+    def _on_answer(self, text: str) -> Json:
+        return answers.depiction(self._replay().answer(text))
+
     def _on_debug(self) -> None:
         self.console.run(self._debugger.debug, "run.reader(step).go(stage=…).debug()")
 

@@ -91,12 +91,14 @@ class NotebookView:
     def _update(self, from_the_start: bool = False) -> None:
         self._next_refresh = time.monotonic() + _REFRESH_EVERY
         deaf = self._waiter is not None and not self._clicks.can_deliver
+        task: Any = getattr(self._run, "task", None)
         self._dashboard.update(
             self._run,
             from_the_start=from_the_start,
             controls=self._controls is not None and not deaf,
             follows=self._controls is None,
-            inspects=getattr(self._run, "task", None) is not None and not deaf,
+            inspects=task is not None and not deaf,
+            answers=task is not None and not deaf and task._takes_text,
             hint=self._complaint or self._hint(deaf),
         )
 

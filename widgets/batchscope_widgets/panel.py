@@ -5,7 +5,7 @@ from typing import Any
 import traitlets
 from IPython.display import display
 
-from batchscope.diagnosis.check import Report
+from batchscope.diagnosis.report import Report
 from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.debugger import ReaderDebugger
 from batchscope.inspecting.hardest import Ranking

@@ -63,6 +63,7 @@ def exhibits_of(run: BaseRun) -> list[dict[str, Any]]:
         {
             "caption": f"{exhibit.name}, after {exhibit.step + 1:,} steps",
             "text": exhibit.text,
+            "table": exhibit.table,
             "png": exhibit.png and base64.b64encode(exhibit.png).decode(),
         }
         for exhibit in run.exhibits

@@ -22,7 +22,7 @@ def scripts(*own: str) -> str:
 
 
 class Widget(anywidget.AnyWidget):
-    _css = static("dashboard.css", "inspectors.css")
+    _css = static("dashboard.css", "inspectors.css", "text.css")
 
     def listen(self, listener: Callable[[Message], object]) -> None:
         self.on_msg(lambda _widget, message, _buffers: listener(message))

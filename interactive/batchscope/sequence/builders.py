@@ -33,7 +33,7 @@ def classifier(
     train: Any,
     val: Any = None,
     *,
-    encoder: str = "lstm",
+    encoder: str = "cnn",
     pooling: str = "max",
     dense: int = 0,
     seed: int = 0,
@@ -46,8 +46,8 @@ def classifier(
         pooling: "last", "mean", "max" or "attention".
         dense: The width of a tanh layer after the pooling, if there is to be one.
         seed: Draws the weights.
-        options: `embedding`, `hidden`, `layers`, `dropout`, `spelling`, `tokenizer`, `max_length`, `min_count`,
-            `max_words`, `vectors` and `vocabulary`, as the manual's page on text describes.
+        options: `embedding`, `hidden`, `layers`, `dropout`, `spelling`, `tokenizer`, `max_length`,
+            `min_count`, `max_words`, `vectors` and `vocabulary`, as the manual's page on text describes.
     """
     if pooling not in POOLINGS:
         raise ValueError(f"`pooling` must be one of {', '.join(map(repr, POOLINGS))}, not {pooling!r}.")
@@ -85,7 +85,12 @@ def _task(
     vectors: PathLike | None = None,
     vocabulary: PathLike | None = None,
 ) -> SequenceTask:
-    sizes = {"embedding": embedding, "hidden": hidden, "layers": layers, "max_length": max_length}
+    sizes: dict[str, Any] = {
+        "embedding": embedding,
+        "hidden": hidden,
+        "layers": layers,
+        "max_length": max_length,
+    }
     sizes = {name: positive(size, name) for name, size in sizes.items()}
     tokenise = Tokenise(tokenizer) if tokenizer else Tokenise()
     examples = _tokenised(map_style(train, "train"), tokenise, head["model"])
@@ -118,7 +123,8 @@ def _tokenised(train: Any, tokenise: Tokenise, model: str) -> list[Example]:
         example, source = train[index], source_of(train, index)
         if not isinstance(example, Example):
             raise TypeError(
-                f"Items must be `Example`s, as bs.sequence.load and bs.sequence.dataset give, not {type(example).__name__}."
+                f"Items must be `Example`s, as bs.sequence.load and bs.sequence.dataset give, "
+                f"not {type(example).__name__}."
             )
         if (example.tags if model == "tagger" else example.label) is None:
             lacks, other = ("tags", "classifier") if model == "tagger" else ("label", "tagger")
@@ -130,7 +136,8 @@ def _tokenised(train: Any, tokenise: Tokenise, model: str) -> list[Example]:
         emptied += [source] * bool(example.text and not examples[-1].text)
     if emptied:
         warn(
-            f"The tokenizer leaves nothing of {counted(len(emptied), 'text')}: {listed(emptied)}. Training goes on."
+            f"The tokenizer leaves nothing of {counted(len(emptied), 'text')}: {listed(emptied)}. "
+            "Training goes on."
         )
     return examples
 

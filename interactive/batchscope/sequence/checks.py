@@ -63,9 +63,9 @@ def of_labels(splits: Splits) -> Iterator[Fault]:
     unseen = {
         sample: names for sample, example in examples.items() if (names := set(_names(example)) - known)
     }
-    names = sorted(set().union(*unseen.values()))
+    lacking = sorted(set().union(*unseen.values()))
     yield from _finding(
-        "unseen", f"the training set lacks the validation set's {listed(names)}", list(unseen), ()
+        "unseen", f"the training set lacks the validation set's {listed(lacking)}", list(unseen), ()
     )
 
 

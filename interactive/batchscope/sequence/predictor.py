@@ -50,7 +50,8 @@ class Predictor:
         return cls(model)
 
     def __repr__(self) -> str:
-        return f"<Predictor: a {self.model.design.model} on {self.model.design.encoder}, {len(self.classes)} classes>"
+        design = self.model.design
+        return f"<Predictor: a {design.model} on {design.encoder}, {len(self.classes)} classes>"
 
     def predict(
         self,

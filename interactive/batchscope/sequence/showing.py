@@ -23,20 +23,21 @@ def depict(sample: Example | Encoded | Batch, unknown: int, answer: Any = None) 
         return _of_chips(
             [Chip(token, note=_at(sample.tags, place)) for place, token in enumerate(sample.text)], text
         )
-    written, ids = sample.written, sample.inputs["ids"].tolist()
+    written: Any = sample.written
+    ids = sample.inputs["ids"].tolist()
     length = int(sample.lengths) if isinstance(sample, Batch) else len(ids)
     guesses = answer.tags if isinstance(answer, Tagged) else None
     chips = [
         Chip(
             token,
             "cut" if place >= length else "unknown" if ids[place] == unknown else "",
-            _at(written.tags, place) or ("" if isinstance(sample, Batch) else _at(ids, place)),
+            _at(written.tags, place) or ("" if answer else _at(ids, place)),
             _at(guesses, place),
         )
-        for place, token in enumerate(written.tokens)  # type: ignore[union-attr]
+        for place, token in enumerate(written.tokens)
     ]
     padding = [Chip(f"pad ×{len(ids) - length}", "padded")] if len(ids) > length else []
-    return _of_chips(chips, _label_line(written.label if not written.tags else None, answer), padding)  # type: ignore[union-attr]
+    return _of_chips(chips, _label_line(written.label if not written.tags else None, answer), padding)
 
 
 def _of_chips(chips: list[Chip], text: list[str], padding: Sequence[Chip] = ()) -> Depiction:

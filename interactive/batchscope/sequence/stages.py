@@ -43,9 +43,10 @@ class Tokenise:
 
 
 class Written:
-    """A sample in its own words, for views and scores. Having slots, it is opaque to checksums and devices."""
+    """A sample in its own words, for views and scores."""
 
     __slots__ = ("features", "label", "tags", "tokens")
+    _is_opaque = True  # to checksums and copies, which have the ids
 
     def __init__(self, example: Example) -> None:
         self.tokens, self.label, self.tags = example.text, example.label, example.tags

@@ -64,12 +64,8 @@ class SequenceTask(Task):
 
     def answer(self, text: str) -> Depiction:
         example = self._tokenise(Example(text))
-        row = pad([self.val_transforms[-1](example)])
-        return self._show(
-            Batch(
-                {"ids": row.inputs["ids"][0, : len(example.text)]}, row.lengths[0], row.target, row.written[0]
-            )
-        )  # type: ignore[arg-type]
+        (answer,) = Predictor(self.model).answers([example])
+        return depict(self.val_transforms[-1](example), self.design.words.unknown, answer)
 
     def checks(self) -> Iterator[Fault | str]:
         splits = {"train": self.train} | ({} if self.val is None else {"val": self.val})
@@ -104,7 +100,8 @@ class SequenceTask(Task):
             return torch.optim.AdamW(self.model.parameters(), lr=rate, weight_decay=0.01)
         pretrained = list(self.model.reader.parameters())
         new = [weight for name, weight in self.model.named_parameters() if not name.startswith("reader.")]
-        return torch.optim.AdamW([{"params": pretrained}, {"params": new, "lr": 1e-3}], lr=_PRETRAINED_RATE)
+        groups: list[dict[str, Any]] = [{"params": pretrained}, {"params": new, "lr": 1e-3}]
+        return torch.optim.AdamW(groups, lr=_PRETRAINED_RATE)
 
 
 def _cosine(step: int, total: int) -> float:

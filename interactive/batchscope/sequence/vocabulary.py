@@ -75,7 +75,7 @@ class Pieces:
         firsts = {
             word: place for place, word in reversed(list(enumerate(encoding.word_ids))) if word is not None
         }
-        is_cut = len(encoding) == self._tokenizer.truncation["max_length"]
+        is_cut = len(encoding) == (self._tokenizer.truncation or {}).get("max_length")
         starts = np.array(
             [firsts.get(word, 0) for word in range(max(firsts, default=-1) + 1 if is_cut else len(tokens))],
             np.int64,

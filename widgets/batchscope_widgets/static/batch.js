@@ -1,7 +1,20 @@
 // The batch view: a grid of samples.
 
-function depiction({ pictures, text }, alt) {
-  return [...pictures.map((src) => el("img", { src, alt })), ...text.map((line) => el("div", { className: "bs-field" }, line))];
+function depiction({ pictures, text, chips }, alt) {
+  return [
+    ...pictures.map((src) => el("img", { src, alt })),
+    ...(chips.length ? [el("div", { className: "bs-chips" }, ...chips.map(tokenChip))] : []),
+    ...text.map((line) => el("div", { className: "bs-field" }, line)),
+  ];
+}
+
+/** Beneath a token stands its id or its tag and, where that differs, the model's. */
+function tokenChip({ text, mark, note, guess }) {
+  const chip = el("span", { className: "bs-chip", title: mark }, text.trim() || "␣");
+  chip.dataset.mark = mark;
+  if (note) chip.append(el("small", {}, note));
+  if (guess && guess !== note) chip.append(el("small", { className: note && "bs-error", title: "The model's tag" }, guess));
+  return chip;
 }
 
 /** A file's name, or its name and line, without its folders. */

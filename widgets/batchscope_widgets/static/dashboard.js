@@ -61,8 +61,9 @@ function header(model, inspectors) {
   return { element: el("div", {}, top, bar, facts, hint, news, fault), update };
 }
 
-function exhibit({ caption, text, png }) {
-  const content = png ? el("img", { src: `data:image/png;base64,${png}`, alt: caption }) : el("pre", {}, text);
+function exhibit({ caption, text, png, table }, confusion) {
+  const picture = () => el("img", { src: `data:image/png;base64,${png}`, alt: caption });
+  const content = table ? confusion.draw(table) : png ? picture() : el("pre", {}, text);
   return el("figure", {}, el("figcaption", {}, caption), content);
 }
 
@@ -96,20 +97,22 @@ export default () => {
     const charts = new Charts(curves, life.signal, (step) => inspectors.element.hidden || inspectors.select(step));
     inspectors.addEventListener("select", () => charts.mark(inspectors.place.step));
     const exhibits = el("div", { className: "bs-exhibits" });
+    const [confusion, ask] = [new ConfusionView(inspectors), askBox(inspectors.kernel)];
     const painters = {
       status: (status) => {
         top.update(status);
         charts.follow(status);
         inspectors.element.hidden = !status.inspects;
+        ask.hidden = !status.answers;
       },
-      exhibits: (shown) => exhibits.replaceChildren(...shown.map(exhibit)),
+      exhibits: (shown) => exhibits.replaceChildren(...shown.map((each) => exhibit(each, confusion))),
     };
     for (const [name, paint] of Object.entries(painters)) {
       paint(model.get(name));
       listen(model, `change:${name}`, () => paint(model.get(name)), life.signal);
     }
     poll(model, life.signal);
-    const parts = [top.element, charts.element, inspectors.element, charts.smallOnes, exhibits];
+    const parts = [top.element, charts.element, inspectors.element, charts.smallOnes, ask, exhibits];
     host.append(el("div", { className: "bs-dashboard" }, ...parts));
     return () => life.abort();
   }

@@ -87,7 +87,8 @@ def _sentences(file: Path, lines: list[str]) -> Iterator[_Sentence]:
                 sentence.rows.append(cells)
         elif line[0] != "#" or sentence.rows:
             raise DatasetError(
-                f"{file}, line {number}, has {len(cells)} of the {max(width, 2)} columns that a token needs: {line[:80]!r}."
+                f"{file}, line {number}, has {len(cells)} of the {max(width, 2)} columns that a token needs: "
+                f"{line[:80]!r}."
             )
 
 

@@ -13,8 +13,8 @@ Column = str | int | None
 _LARGEST_FILE = 2**31
 # The likelier first.
 _USUAL = {
-    "text": "text tokens sentence words query question utterance review content message comment tweet body text_a "
-    "文本 句子 内容 评论",
+    "text": "text tokens sentence words query question utterance review content message comment tweet "
+    "body text_a 文本 句子 内容 评论",
     "label": "label ner_tags labels tags category class intent sentiment target topic 标签 类别 分类",
     "features": "features 特征",
 }
@@ -58,7 +58,8 @@ class Columns:
             repr(given) if (given := getattr(self, role)) else f"for the {role}" for role in missing
         )
         return DatasetError(
-            f"{where} has no column {wanted}. Its columns are: {listed([repr(name[:40]) for name in header], 20)}. "
+            f"{where} has no column {wanted}. "
+            f"Its columns are: {listed([repr(name[:40]) for name in header], 20)}. "
             f"Name the right {'ones' if len(missing) > 1 else 'one'} with "
             f"{' and '.join(f'`{role}=`' for role in missing)}{advice}."
         )
@@ -67,9 +68,8 @@ class Columns:
 def lines_of(file: Path, encoding: str) -> list[str]:
     """Split as an editor does. `str.splitlines` would also break at characters that texts hold."""
     if file.is_dir():
-        raise DatasetError(
-            f"{file} is a folder. Give one of its files: {listed(sorted(each.name for each in file.iterdir()))}."
-        )
+        names = sorted(each.name for each in file.iterdir())
+        raise DatasetError(f"{file} is a folder. Give one of its files: {listed(names)}.")
     if (size := file.stat().st_size) > _LARGEST_FILE:
         raise DatasetError(f"{file} has {size >> 20:,} MB. A text file may have {_LARGEST_FILE >> 20:,} MB.")
     content = file.read_bytes()

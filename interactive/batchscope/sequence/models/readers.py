@@ -63,7 +63,7 @@ class PretrainedReader(nn.Module):
 
 
 def download(name: str) -> tuple[Any, str, str]:
-    """A Hugging Face encoder, and its configuration and tokenizer as text, from which it can be built again."""
+    """A Hugging Face encoder, and its configuration and tokenizer as text, to build it again from."""
     transformers = _transformers(name)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
