@@ -86,17 +86,15 @@ class Divergence:
         """One sample with a huge loss can throw the weights off, some steps before anything fails."""
         replay, reader, history = self._then.replay, self._then.reader, self._past.history
         since = history.between("loss", calm_until, self._step)
-        calm, step = (
-            since.values[0],
-            int(since.steps[np.argmax(np.abs(since.values) > _BLOWN_UP * abs(since.values[0]))]),
-        )
+        sizes = np.abs(since.values)
+        calm, step = sizes[0], int(since.steps[np.argmax(sizes > _BLOWN_UP * sizes[0])])
         request, losses = replay.request(step), {}
         for slots in request.parts:
             self._then.clock.tick()
             with replay.reading():
                 rebuilt = rebuild(reader, request, slots)
             losses.update(sample_losses(replay, reader, request, rebuilt))
-        usual = max(np.median(np.abs(list(losses.values()) or [0])) * (len(losses) > 2), abs(calm))
+        usual = max(np.median(np.abs(list(losses.values()) or [0])) * (len(losses) > 2), calm)
         outliers = {index: loss for (_, index), loss in losses.items() if abs(loss) > _BLOWN_UP**2 * usual}
         if outliers:
             draft.suspects = tuple(map(reader.refer, outliers))

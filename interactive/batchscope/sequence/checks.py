@@ -3,10 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from ..diagnosis.fault import Fault
-from ..notices import counted, listed, shortened
+from ..notices import listed, shortened
 from ..reading.sources import innermost, source_of
 from ..samples import SampleRef
 from .examples import Example
@@ -37,7 +38,7 @@ def of_labels(splits: Splits) -> Iterator[Fault]:
     yield from _spellings(splits, examples)
     yield from _finding(
         "conflict",
-        f"the same text has different labels ({counted(len(conflicts), 'text')})",
+        "the same text has different labels",
         [sample for samples in conflicts.values() for sample in samples],
         (
             f"{shortened(text, 80)!r} is {listed([_answer(examples[each]) for each in samples])}"
@@ -46,9 +47,9 @@ def of_labels(splits: Splits) -> Iterator[Fault]:
     )
     yield from _finding(
         "shared",
-        f"texts are in both the training and the validation set ({counted(len(shared), 'text')})",
+        "validation texts are in the training set too",
         [sample for samples in shared.values() for sample in samples if sample.split == "val"],
-        (f"{shortened(text, 80)!r} is at {listed(samples, 3)}" for text, samples in shared.items()),
+        (f"{shortened(text, 80)!r} is at {listed(_places(samples), 3)}" for text, samples in shared.items()),
     )
     invalid = {sample: flaw for sample, example in examples.items() if (flaw := _invalid_tag(example))}
     yield from _finding(
@@ -139,6 +140,10 @@ def _invalid_tag(example: Example) -> str:
         if not may_follow(previous, tag):
             return f"token {place + 1} ({example.text[place]!r}) is {tag}, after {previous or 'nothing'}"
     return ""
+
+
+def _places(samples: list[SampleRef]) -> list[str]:
+    return [PurePath(sample.source).name for sample in samples]
 
 
 def _names(example: Example) -> list[str]:

@@ -13,7 +13,8 @@ class ConfusionView {
   }
 
   draw({ classes, cells, scores }) {
-    const named = cells.map((cell) => ({ ...cell, title: `${classes[cell.actual]} taken for ${classes[cell.predicted]}` }));
+    const titleOf = ({ actual, predicted }) => `${classes[actual]} ${actual === predicted ? "recognised" : `taken for ${classes[predicted]}`}`;
+    const named = cells.map((cell) => ({ ...cell, title: titleOf(cell) }));
     this.#open(named.find(({ title }) => title === this.#chosen));
     const parts = [
       ...(classes.length <= MOST_DRAWN ? [this.#grid(classes, named)] : []),
