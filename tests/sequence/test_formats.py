@@ -111,6 +111,10 @@ def test_no_row_is_lost_in_silence():
     )
 
 
+def test_whole_numbers_with_a_point_are_the_same_labels():
+    assert load(written("a.csv", "text,label\na,1.0\nb,1\nc,1.5\n")).classes == ["1.5", "1"]
+
+
 def test_a_stray_quote_between_tabs_joins_no_lines():
     assert len(load(written("a.tsv", '"so\tyes\nfine\tno\nhe said"\tyes\n'))) == 3
 

@@ -65,7 +65,7 @@ class Divergence:
     @property
     def doubt(self) -> str:
         """For a fault that is blamed on a sample all the same."""
-        return f"it passes with the weights of step {self._checkpoint:,}, so the newer may be at fault"
+        return f"it passes with the weights of step {self._checkpoint:,}: the newer may be at fault"
 
     def tell(self, draft: Draft) -> None:
         draft.kind, draft.checkpoint, draft.suspects = "divergence", self._checkpoint, ()

@@ -91,7 +91,8 @@ def _label_of(label: Any) -> Label | None:
         return int(label)
     if not isinstance(label, str | float):
         raise ValueError(f"a label must be a string or a whole number, not {type(label).__name__}")
-    return str(label).strip() or None
+    # pandas writes 1 as 1.0 once a column has an empty cell.
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(label).strip()) or None
 
 
 def _is_missing(value: Any) -> bool:
