@@ -76,7 +76,7 @@ class Divergence:
         then = f"at step {self._checkpoint:,}"
         draft.notes += [
             f"the largest weight is {self._largest:.3g}, and was {self._largest_then:.3g} {then}",
-            f"no sample of this step is to blame: this batch passes with the checkpoint {then}, which is intact",
+            f"this batch is not to blame: it passes with the checkpoint {then}, which is intact",
         ]
         draft.help.append(f"run.rewind(lr={self._past.lr / 10:.3g}) goes back there with a tenth of the rate")
         if self._calm_until is not None:
