@@ -21,8 +21,9 @@ lint: .venv/test.installed
 unit: .venv/test.installed
 	pytest -n auto --maxprocesses 4 --ignore tests/browser
 
+# One thread each: kernels whose threads fight for the cores are tens of times slower.
 notebooks: .venv/test.installed
-	BATCHSCOPE_SHORT=1 pytest -n auto --maxprocesses 4 --dist loadscope --nbval-lax --nbval-current-env notebooks
+	OMP_NUM_THREADS=1 BATCHSCOPE_SHORT=1 pytest -n auto --maxprocesses 4 --dist loadscope --nbval-lax --nbval-current-env notebooks
 
 browser: .venv/test.installed
 	pytest tests/browser
