@@ -20,6 +20,7 @@ settings.load_profile("quick")
 def _on_its_own(tmp_path, monkeypatch, request):
     """Each test works in an empty folder, and on the CPU unless it is marked `cuda`."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("batchscope.detection.folders.archives.user_cache_path", lambda _: tmp_path / "cache")
     torch.set_num_threads(1)
     if request.node.get_closest_marker("cuda") is None:
         monkeypatch.setattr("batchscope.training.hardware._gpu", lambda: None)

@@ -45,6 +45,13 @@ def plot(run: "BaseRun") -> "Figure":
     return batchscope_widgets.plot(run)
 
 
+def figure(**options: Any) -> "Figure":
+    """A blank one, which shows as a cell's value."""
+    import batchscope_widgets
+
+    return batchscope_widgets.blank_figure(**options)
+
+
 def show_inspector(inspector: object) -> None:
     import batchscope_widgets
 

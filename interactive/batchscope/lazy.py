@@ -9,14 +9,18 @@ from typing import Any
 def exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """A package's `__getattr__` and `__dir__`, given the module in which each name lives.
 
-    A name that ends its own home's path is that module itself.
+    A name that ends its own home's path is that module itself, unless the module has that name too.
     """
 
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         module = import_module(homes[name], package)
-        value = module if homes[name].endswith(f".{name}") else getattr(module, name)
+        value = (
+            module
+            if homes[name].endswith(f".{name}") and not hasattr(module, name)
+            else getattr(module, name)
+        )
         setattr(sys.modules[package], name, value)
         return value
 

@@ -59,7 +59,7 @@ def test_a_box_with_no_area_is_left_out_and_its_file_named(box, reason):
             voc_object("cat", (1, 2, 30, 40), voc_object("paw", (3, 3, 5, 5)).replace("object", "part")),
             [1, 2, 30, 40],
         ),
-        ("<size><width>0</width><height>0</height></size><!-- a note -->" + CAT, [1, 2, 30, 40]),
+        ("<size><width></width></size><!-- a note -->" + CAT, [1, 2, 30, 40]),
     ],
 )
 def test_boxes_as_tools_really_write_them(written, box):
@@ -72,7 +72,8 @@ def test_difficult_boxes_get_no_weight_and_an_image_may_have_no_boxes():
         1,
         0,
     ]
-    assert only_sample().boxes.shape == (0, 4)
+    write_pair("data/b.xml", "data/b.png")
+    assert load("data")[1].boxes.shape == (0, 4)
 
 
 @pytest.mark.parametrize(
@@ -111,12 +112,12 @@ def test_what_is_missing_is_named():
     (root / "Annotations/scene_0.xml").unlink()
     (root / "JPEGImages/scene_1.png").unlink()
     with pytest.warns(bs.BatchscopeWarning) as warned:
-        assert len(load(root, "train")) == 1
-    assert "'scene_0' (line 1)" in str(warned[0].message)
+        assert [len(load(root, "train", unlabelled=counts)) for counts in (True, False)] == [2, 1]
+    assert "scene_0.png" in str(warned[0].message)
     assert "scene_1.xml" in str(warned[1].message)
     with pytest.raises(DatasetError, match=r"no split 'val'\. It has: train"):
         load(root, "val")
-    with pytest.raises(DatasetError, match=r"holds 2 \.png files, but no Pascal VOC"):
+    with pytest.raises(DatasetError, match=r"holds 2 \.png files, but no annotations.*VOC.*COCO.*YOLO"):
         load(root / "JPEGImages")
 
 
@@ -159,10 +160,12 @@ def test_a_photograph_is_turned_upright_and_a_cut_one_is_named():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.effect_noise((96, 64), 50).save("data/a.jpg", exif=exif)
-    assert load("data")[0].image.shape == (96, 64, 3)
+    with pytest.warns(bs.BatchscopeWarning, match="turned upright"):
+        data = load("data")
+    assert data[0].image.shape == (96, 64, 3)
     os.truncate("data/a.jpg", Path("data/a.jpg").stat().st_size * 6 // 10)
     with pytest.raises(DatasetError, match=r"a\.jpg can't be read as an image"):
-        load("data")[0]
+        data[0]
 
 
 def test_reading_needs_no_torch():

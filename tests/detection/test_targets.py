@@ -33,7 +33,8 @@ CENTRED = st.tuples(along(WIDTH), along(HEIGHT), st.integers(1, 90), st.integers
 
 def batch_of(boxes, weights=None):
     weights = torch.tensor([weights or [1.0] * len(boxes)])
-    return Batch(None, torch.tensor([boxes]).float(), torch.ones_like(weights).long(), weights, None)
+    labels, crowd = torch.ones_like(weights).long(), torch.zeros_like(weights).bool()
+    return Batch(None, torch.tensor([boxes]).float(), labels, weights, crowd, None)
 
 
 def perfect(batch):

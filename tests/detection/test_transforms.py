@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import batchscope as bs
+from batchscope.detection.base import unframed
 from batchscope.detection.batches import Collate
 from batchscope.detection.samples import weights_of
 from batchscope.detection.transforms import Colour, Crop, Expand, Flip, Letterbox, MixUp, Mosaic, MultiScale
-from batchscope.detection.yolo.decoding import unframed
 from batchscope.reading.stages import Stage
 from scenes import scene
 

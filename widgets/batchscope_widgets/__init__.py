@@ -29,6 +29,12 @@ def plot(run: "BaseRun") -> "Figure":
     return draw(run)
 
 
+def blank_figure(**options: Any) -> "Figure":
+    from .figure import Plot
+
+    return Plot(**options)
+
+
 def show_inspector(inspector: object) -> None:
     if kernel() is None:
         print(inspector)

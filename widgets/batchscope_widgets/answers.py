@@ -13,7 +13,7 @@ from batchscope.inspecting.hardest import Ranking, hardest_first
 from batchscope.inspecting.trace import Trace
 from batchscope.notices import error_text
 from batchscope.tracing.rows import Row, TensorInfo, shapes_text
-from batchscope.values.painter import Depiction
+from batchscope.values.depiction import Depiction
 
 Json = dict[str, Any]
 

@@ -2,19 +2,17 @@
 
 import io
 import threading
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.text import Text
 
 from batchscope.notices import shortened
 from batchscope.store.history import Series
 from batchscope.training.base import BaseRun
-from batchscope.values.fonts import font_for
+from batchscope.values.drawing import write
 
 from .curves import drawn, thinned
 from .status import fault_steps
@@ -62,7 +60,7 @@ def draw(run: BaseRun) -> Plot:
                 lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart)
             )
             for text, name in zip(legend.get_texts(), names, strict=True):
-                _write(text, name)  # not as its label, which may not start with "_"
+                write(text, name)  # not as its label, which may not start with "_"
     for step in fault_steps(run):
         panels["loss"].axvline(step, color="#e5383b", linewidth=0.8)
     return figure
@@ -95,14 +93,7 @@ def _matrix(axes: Axes, table: dict[str, Any]) -> None:
         labels = names if is_named else []
         axis.set_ticks(range(len(labels)), labels, rotation=rotation, parse_math=False)
         for text, name in zip(axis.get_ticklabels(), labels, strict=True):
-            _write(text, name)
-
-
-def _write(text: Text, name: str) -> None:
-    """A name may hold "$", or be Chinese."""
-    if font := font_for(name):
-        text.set_fontproperties(Path(font))
-    text.set(text=name, parse_math=False, fontsize=8)
+            write(text, name)
 
 
 def _corner(chart: str) -> Literal["upper right", "best"]:

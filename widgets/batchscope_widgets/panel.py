@@ -5,12 +5,15 @@ from typing import Any
 import traitlets
 from IPython.display import display
 
+from batchscope.detection.albums import Album
 from batchscope.diagnosis.report import Report
 from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.debugger import ReaderDebugger
 from batchscope.inspecting.hardest import Ranking
 from batchscope.inspecting.trace import Trace
 
+from .answers import depiction
+from .gallery import Gallery
 from .inspectors import Inspectors
 from .status import card_of
 from .widget import Message, Widget, scripts
@@ -65,14 +68,20 @@ class Findings(Widget):
 
     title = traitlets.Unicode().tag(sync=True)
     faults = traitlets.List[Any]().tag(sync=True)
+    figures = traitlets.List[Any]().tag(sync=True)
 
     def __init__(self, report: Report) -> None:
         super().__init__(
-            title=" ".join([report.title, *report.notes]), faults=list(map(card_of, report.faults))
+            title=" ".join([report.title, *report.notes]),
+            faults=list(map(card_of, report.faults)),
+            figures=list(map(depiction, report.figures)),
         )
         self.listen(Inspectors(self, lambda: report._replay).serve)
 
 
 def show(inspector: object) -> None:
-    (Findings(inspector) if isinstance(inspector, Report) else Panel(inspector)).show("batchscope inspector")
+    kind: Any = (
+        Findings if isinstance(inspector, Report) else Gallery if isinstance(inspector, Album) else Panel
+    )
+    kind(inspector).show("batchscope inspector")
     display({"text/plain": str(inspector)}, raw=True)

@@ -1,4 +1,4 @@
-"""Object detection: annotated images, and YOLOv3."""
+"""Object detection: annotated images, YOLOv3 and torchvision's detectors."""
 
 from typing import TYPE_CHECKING
 
@@ -7,14 +7,18 @@ from .. import lazy
 if TYPE_CHECKING:
     from ..errors import DatasetError as DatasetError
     from . import transforms as transforms
-    from .dataset import load as load
+    from .judging.judge import judge as judge
+    from .loading import load as load
     from .samples import Sample as Sample
+    from .torchvision_task import task as task
     from .yolo.task import yolov3 as yolov3
 
 _HOMES = {
     "DatasetError": "..errors",
     "Sample": ".samples",
-    "load": ".dataset",
+    "judge": ".judging.judge",
+    "load": ".loading",
+    "task": ".torchvision_task",
     "transforms": ".transforms",
     "yolov3": ".yolo.task",
 }

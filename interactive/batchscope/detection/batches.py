@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..reading.stages import Context
 from .resizing import resized
-from .samples import Sample, weights_of
+from .samples import Sample, crowd_of, weights_of
 
 
 @dataclass(eq=False)
@@ -21,6 +21,7 @@ class Batch:
     boxes: Tensor  # (B, M, 4) corners, in pixels
     labels: Tensor  # (B, M)
     weights: Tensor  # (B, M)
+    crowd: Tensor  # (B, M)
     frames: Tensor  # (B, 4) as `Sample.frame`
     box_format: ClassVar[str] = "xyxy"
 
@@ -31,33 +32,33 @@ class Collate:
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
         for sample in samples:
-            self._check(sample, samples[0])
+            check_sample(sample, self.classes)
+            if (own := sample.image.shape) != (first := samples[0].image.shape):
+                raise ValueError(f"One image is {own}, another {first}. Letterbox evens them.")
         shape = len(samples), max(1, *(len(sample.boxes) for sample in samples))
         boxes, labels = np.zeros((*shape, 4), np.float32), np.full(shape, -1, np.int64)
-        weights = np.zeros(shape, np.float32)
+        weights, crowd = np.zeros(shape, np.float32), np.zeros(shape, bool)
         for row, sample in enumerate(samples):
             used = row, slice(len(sample.boxes))
             boxes[used], labels[used], weights[used] = sample.boxes, sample.labels, weights_of(sample)
+            crowd[used] = crowd_of(sample)
         frames = np.array([sample.frame for sample in samples], np.float32)
         images = _stacked([sample.image for sample in samples])
-        return Batch(images, *map(torch.from_numpy, (boxes, labels, weights, frames)))
+        return Batch(images, *map(torch.from_numpy, (boxes, labels, weights, crowd, frames)))
 
-    def _check(self, sample: Sample, first: Sample) -> None:
-        """On the device, these would be a wrong loss without a word."""
-        image, counts = sample.image, (len(sample.boxes), len(sample.labels), len(weights_of(sample)))
-        if image.dtype != np.uint8 or image.shape[2:] != (3,):
-            raise ValueError(f"An image must be H×W×3 uint8, but one is {image.shape} {image.dtype}.")
-        if image.shape != first.image.shape:
-            raise ValueError(
-                f"One image is {image.shape}, another {first.image.shape}. Letterbox evens them."
-            )
-        if len(set(counts)) > 1:
-            found = "{} boxes, {} labels and {} weights".format(*counts)
-            raise ValueError(f"A sample has {found}. sample.keep(mask) drops from all three alike.")
-        if not np.isfinite(sample.boxes).all():
-            raise ValueError(f"A box is not finite: {sample.boxes[~np.isfinite(sample.boxes).all(1)][0]}.")
-        if len(wrong := sample.labels[(sample.labels < 0) | (sample.labels >= self.classes)]):
-            raise ValueError(f"A box has label {wrong[0]}, but the labels go from 0 to {self.classes - 1}.")
+
+def check_sample(sample: Sample, classes: int) -> None:
+    """On the device, these would be a wrong loss without a word."""
+    image, counts = sample.image, (len(sample.boxes), len(sample.labels), len(weights_of(sample)))
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        raise ValueError(f"An image must be H×W×3 uint8, but one is {image.shape} {image.dtype}.")
+    if len(set(counts)) > 1:
+        found = "{} boxes, {} labels and {} weights".format(*counts)
+        raise ValueError(f"A sample has {found}. sample.keep(mask) drops from all three alike.")
+    if not np.isfinite(sample.boxes).all():
+        raise ValueError(f"A box is not finite: {sample.boxes[~np.isfinite(sample.boxes).all(1)][0]}.")
+    if len(wrong := sample.labels[(sample.labels < 0) | (sample.labels >= classes)]):
+        raise ValueError(f"A box has label {wrong[0]}, but the labels go from 0 to {classes - 1}.")
 
 
 @dataclass

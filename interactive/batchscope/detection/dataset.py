@@ -1,142 +1,215 @@
-"""A folder of annotated images, read where it lies."""
+"""A folder's annotated images, as a data set."""
 
-import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import copy
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from .. import display
 from ..errors import DatasetError
-from ..notices import counted, listed, warn
-from . import voc
-from .annotations import Annotation, stamp_of
-from .images import image_size, read_image
-from .layout import Layout
-from .samples import Boxes, Sample, clipped, sides
+from ..notices import counted, listed
+from .folders.folder import Folder
+from .folders.formats import ONE_FILE_EACH, read_again
+from .folders.ledger import CROWD, Stamp, stamp_of
+from .folders.table import Annotation, Table
+from .folders.tree import stem_of
+from .images import Header, Size, read_header, read_image
+from .samples import Boxes, Sample, Truth, clipped, sides
 
-_MOST_NAMED = 20
 
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """An annotation, set against its image's header. `boxes` are in pixels, and none is left out."""
 
-def load(
-    path: str | os.PathLike[str], split: str | None = None, *, classes: Sequence[str] | None = None
-) -> "Dataset":
-    """Opens a Pascal VOC folder. Nothing is converted, and nothing is written.
-
-    Args:
-        split: The name of a list in `ImageSets/Main`, or of a subfolder. Left out: every image.
-        classes: The class names, in order. Left out: all those in the folder, sorted, so that
-            every split numbers them alike.
-    """
-    layout = Layout(Path(path).expanduser().absolute())
-    annotations = [found for file in layout.xml_files if (found := voc.read(file))]
-    if not annotations:
-        raise DatasetError(
-            f"{layout.root} holds {layout.contents()}, but no Pascal VOC annotations: "
-            "an .xml file for each image, with <annotation> at its root."
-        )
-    if classes is None:
-        classes = sorted({name for annotation in annotations for name in annotation.names})
-    chosen = annotations if split is None else layout.split(split, annotations)
-    pairs = [(layout.image_of(annotation), annotation) for annotation in chosen]
-    entries = [(image, _within(annotation, image)) for image, annotation in pairs if image]
-    lonely = [annotation.file for image, annotation in pairs if image is None]
-    if not entries:
-        why = f"there is no image for {listed(lonely, 3)}" if lonely else f"its split {split!r} is empty"
-        raise DatasetError(f"{layout.root} gives no samples: {why}.")
-    if lonely:
-        warn(f"Left out {counted(len(lonely), 'annotation file')} with no image: {listed(lonely)}.")
-    _warn_of([reason for _, annotation in entries for reason in annotation.left_out])
-    return Dataset(entries, classes)
+    image: str
+    file: Path
+    annotation: Annotation
+    header: Header
+    boxes: Boxes
 
 
 class Dataset:
     """Its items are `Sample`s. An annotation file that has changed is read again."""
 
-    def __init__(self, entries: Sequence[tuple[Path, Annotation]], classes: Sequence[str]) -> None:
-        if isinstance(classes, str) or len(set(classes)) < len(classes):
+    def __init__(
+        self,
+        folder: Folder,
+        classes: Sequence[str] | None,
+        rename: Mapping[str, str] | None,
+        orientation: str,
+    ) -> None:
+        self._folder, self._table, self._orientation = folder, folder.table, orientation
+        self._rows = np.arange(len(folder.table))
+        self._renamed = {old.strip(): new for old, new in (rename or {}).items()}
+        if unknown := self._renamed.keys() - {name.strip() for name in (*folder.spellings, *folder.declared)}:
+            raise ValueError(
+                f"There is no class {min(unknown)!r} to rename. "
+                f"There are: {listed(sorted(folder.spellings), 20)}."
+            )
+        self.classes = self._classes_found() if classes is None else list(classes)
+        if isinstance(classes, str) or len(set(self.classes)) < len(self.classes):
             raise ValueError(f"`classes` must be a list of different names, not {classes!r}.")
-        self.classes = list(classes)
-        self._labels = {name: label for label, name in enumerate(classes)}
-        self._images = [image for image, _ in entries]
-        self._annotations = [annotation for _, annotation in entries]
-        for annotation in self._annotations:
-            self._check_names(annotation)
+        self._labels = {name: label for label, name in enumerate(self.classes)}
+        self._fresh: dict[str, tuple[Stamp, Table, dict[str, int]]] = {}
+        for number in np.flatnonzero(np.bincount(self._table.names)):
+            if self._class_of(self._table.spellings[number]) not in self._labels:
+                self._labels_of(self._table.annotation(self._table.owners[self._table.names == number][0]))
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self._rows)
 
     def __getitem__(self, index: int) -> Sample:
-        annotation, image = self._annotation(index), read_image(self._images[index])
-        sample = Sample(
-            image,
-            clipped(annotation.boxes, image.shape[1], image.shape[0]),
-            np.array([self._labels[name] for name in annotation.names], np.int64),
-            (~annotation.difficult).astype(np.float32) if annotation.difficult.any() else None,
+        annotation = self._annotation(index)
+        image = read_image(self.source(index), self._orientation, annotation.size)
+        truth = self._truth_of(annotation, (image.shape[1], image.shape[0]))
+        weights = (~truth.ignored).astype(np.float32) if truth.ignored.any() else None
+        return Sample(
+            image, truth.boxes, truth.labels, weights, crowd=truth.crowd if truth.crowd.any() else None
         )
-        return sample.keep((sides(sample.boxes) > 0).all(axis=1))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        boxes = sum(len(annotation.names) for annotation in self._annotations)
+        has_area = (sides(self._table.corners) > 0).all(axis=1)
+        boxes = int((has_area & np.isin(self._table.owners, self._rows)).sum())
         classes = f"{counted(len(self.classes), 'class', 'classes')} ({listed(self.classes, 10)})"
         return f"<Dataset: {counted(len(self), 'image')}, {counted(boxes, 'box', 'boxes')}, {classes}>"
 
+    def _ipython_display_(self) -> None:
+        from .albums import DatasetAlbum
+
+        display.show_inspector(DatasetAlbum(self))
+
     def source(self, index: int) -> str:
         """The image's path."""
-        return str(self._images[index])
+        return str(self._folder.root / self._table.images[self._rows[index]])
 
-    def _relative_sides(self, index: int) -> Boxes:
-        """Each box's width and height, as shares of the image's longer side, without decoding it."""
-        return sides(self._annotation(index).boxes) / np.float32(max(image_size(self._images[index])))
+    def split(self, share: float = 0.2, *, seed: int = 0) -> "tuple[Dataset, Dataset]":
+        """A training set, and that share of the images for validation.
+
+        It goes by their names, so it is the same on any machine. Roboflow's copies of an image stay together.
+        """
+        originals = [
+            re.sub(r"\.rf\.\w+$", "", stem_of(self._table.images[row])) for row in self._rows.tolist()
+        ]
+        draws = np.array(
+            [
+                blake2b(f"{seed}/{name}".encode(errors="replace"), digest_size=8).hexdigest()
+                for name in originals
+            ]
+        )
+        is_val = (
+            draws <= np.sort(draws)[max(round(share * len(self)), 1) - 1]
+            if 0 < share < 1
+            else np.ones(1, bool)
+        )
+        if is_val.all():
+            raise ValueError(f"A `share` of {share!r} of {counted(len(self), 'image')} leaves a split empty.")
+        train, val = copy.copy(self), copy.copy(self)
+        train._rows, val._rows = self._rows[~is_val], self._rows[is_val]
+        return train, val
+
+    def reread(self) -> None:
+        """A run calls this before it starts workers, so that they don't each read a large file again."""
+        if self._folder.format not in ONE_FILE_EACH:
+            for index in np.unique(self._table.stamps[self._rows, 0], return_index=True)[1].tolist():
+                self._annotation(index)
+
+    @staticmethod
+    def checks(dataset: Any) -> Iterator[Any]:
+        """What `bs.check` adds for this data set, or a `Subset` of it."""
+        from .checking.audit import checks_of
+
+        return checks_of({"train": dataset})
+
+    def _placed(self, index: int) -> Placed:
+        annotation, image = self._annotation(index), self.source(index)
+        header = read_header(image, self._orientation, annotation.size)
+        return Placed(
+            image,
+            self._folder.root / annotation.file,
+            annotation,
+            header,
+            self._in_pixels(annotation, header.size),
+        )
+
+    def _truth(self, index: int) -> Truth:
+        """Without decoding the image."""
+        placed = self._placed(index)
+        return self._truth_of(placed.annotation, placed.header.size)
+
+    def _truth_of(self, annotation: Annotation, size: Size) -> Truth:
+        boxes = clipped(self._in_pixels(annotation, size), *size)
+        kept, marks = (sides(boxes) > 0).all(axis=1), annotation.marks
+        return Truth(
+            boxes[kept],
+            self._labels_of(annotation)[kept],
+            marks[kept] > 0,
+            marks[kept] & CROWD > 0,
+            annotation.areas[kept],
+            size,
+        )
+
+    def _in_pixels(self, annotation: Annotation, size: Size) -> Boxes:
+        return annotation.corners * np.array(size * 2 if self._folder.format == "yolo" else 1, np.float32)
+
+    def _image_id(self, index: int) -> int | str | None:
+        return self._table.id_of(self._rows[index])
+
+    def _category_ids(self) -> dict[str, int | str]:
+        """As a COCO file gives them, or else from 0."""
+        declared = {self._class_of(name): id for name, id in self._folder.declared.items() if id is not None}
+        return declared or dict(self._labels)
+
+    def _with_class(self, name: str) -> list[int]:
+        numbers = [
+            number for number, each in enumerate(self._table.spellings) if self._class_of(each) == name
+        ]
+        return np.flatnonzero(
+            np.isin(self._rows, self._table.owners[np.isin(self._table.names, numbers)])
+        ).tolist()
+
+    def _spellings(self) -> Counter[str]:
+        """In all the folder's splits, except for those that have been renamed."""
+        spellings = self._folder.spellings.items()
+        return Counter({name: count for name, count in spellings if name.strip() not in self._renamed})
 
     def _annotation(self, index: int) -> Annotation:
-        file = self._annotations[index].file
-        if stamp_of(file) != self._annotations[index].stamp:
-            if (annotation := voc.read(file)) is None:
-                raise DatasetError(f"{file} has changed, and is no Pascal VOC annotation any more.")
-            annotation = _within(annotation, self._images[index])
-            self._check_names(annotation)
-            _warn_of(annotation.left_out)
-            self._annotations[index] = annotation
-        return self._annotations[index]
+        folder, row = self._folder, self._rows[index]
+        stamp = stamp_of(folder.root / (file := self._table.files[row]))
+        if stamp == tuple(self._table.stamps[row]):
+            return self._table.annotation(row)
+        if file not in self._fresh or self._fresh[file][0] != stamp:
+            ledger = read_again(folder.format, folder.root, file, folder.settings)
+            table = Table(ledger, range(len(ledger.entries)), ())
+            self._fresh[file] = stamp, table, {table.keys[each]: each for each in range(len(table))}
+        _, table, rows = self._fresh[file]
+        if (place := 0 if folder.format in ONE_FILE_EACH else rows.get(self._table.keys[row])) is None:
+            raise DatasetError(
+                f"{folder.root / file} has changed, and doesn't list {self.source(index)} any more."
+            )
+        return table.annotation(place)
 
-    def _check_names(self, annotation: Annotation) -> None:
-        for name in annotation.names:
-            if name not in self._labels:
-                known = listed(self.classes, 10)
-                raise DatasetError(f"{annotation.file} has the class {name!r}, which is not among: {known}.")
+    def _classes_found(self) -> list[str]:
+        """Those that the files declare, in their order, and then the others, sorted."""
+        declared, used = list(self._folder.declared), sorted(map(str.strip, self._folder.spellings))
+        if self._folder.format == "yolo" and not declared:
+            used = list(map(str, range(max(map(int, used), default=-1) + 1)))
+        return list(dict.fromkeys(map(self._class_of, declared + used)))
 
+    def _class_of(self, spelling: str) -> str:
+        return self._renamed.get(spelling.strip(), spelling.strip())
 
-def _within(annotation: Annotation, image: Path) -> Annotation:
-    """Without the boxes that lie wholly outside the image. It is opened only where that seems so."""
-
-    def inside(size: tuple[int, int]) -> np.ndarray:
-        return sides(clipped(annotation.boxes, *size)).min(axis=1) > 0
-
-    if inside(annotation.size).all():
-        return annotation
-    width, height = image_size(image)
-    kept = inside((width, height))
-    outside = [
-        f"{annotation.file}: the box at ({', '.join(f'{corner:g}' for corner in box)}) "
-        f"lies outside the image, which is {width}×{height}"
-        for box in annotation.boxes[~kept]
-    ]
-    return replace(
-        annotation,
-        boxes=annotation.boxes[kept],
-        names=[name for name, keep in zip(annotation.names, kept, strict=True) if keep],
-        difficult=annotation.difficult[kept],
-        left_out=annotation.left_out + outside,
-    )
-
-
-def _warn_of(left_out: list[str]) -> None:
-    if left_out:
-        lines = left_out[:_MOST_NAMED] + [f"and {len(left_out) - _MOST_NAMED:,} more"] * (
-            len(left_out) > _MOST_NAMED
-        )
-        warn("\n  ".join([f"Left out {counted(len(left_out), 'box', 'boxes')}:", *lines]))
+    def _labels_of(self, annotation: Annotation) -> np.ndarray:
+        try:
+            return np.array([self._labels[self._class_of(name)] for name in annotation.names], np.int64)
+        except KeyError as error:
+            file, known = self._folder.root / annotation.file, listed(self.classes, 10)
+            raise DatasetError(f"{file} has the class {error}, which is not among: {known}.") from None

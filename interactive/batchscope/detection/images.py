@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -10,15 +11,32 @@ from PIL import ExifTags, Image, ImageOps
 from ..errors import DatasetError
 from .samples import Pixels
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"})
-_ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
+SUFFIXES = frozenset(f".{kind}" for kind in "jpg jpeg jfif png bmp tif tiff webp avif gif ppm pgm".split())  # noqa: SIM905
+ORIENTATIONS = ("auto", "upright", "stored")
+
+File = str | os.PathLike[str]
+Size = tuple[int, int]  # width and height
 
 
-def read_image(file: str | os.PathLike[str]) -> Pixels:
-    """RGB, and upright as a viewer shows it."""
+class Header(NamedTuple):
+    """`size` is as the image is read: turned by its EXIF `orientation`, or not."""
+
+    size: Size
+    orientation: int
+    is_turned: bool
+
+
+def read_image(file: File, reading: str = "upright", declared: Size | None = None) -> Pixels:
+    """RGB. By default upright, as a viewer shows it."""
     with _opened(file) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        if _header(image, reading, declared).is_turned:
+            ImageOps.exif_transpose(image, in_place=True)
         return as_pixels(image)
+
+
+def read_header(file: File, reading: str = "upright", declared: Size | None = None) -> Header:
+    with _opened(file) as image:
+        return _header(image, reading, declared)
 
 
 def as_pixels(image: Image.Image) -> Pixels:
@@ -27,15 +45,20 @@ def as_pixels(image: Image.Image) -> Pixels:
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def image_size(file: str | os.PathLike[str]) -> tuple[int, int]:
-    """The width and height that `read_image` gives, from the header alone."""
-    with _opened(file) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation) in _ON_ITS_SIDE
-        return (image.height, image.width) if turned else image.size
+def _header(image: Image.Image, reading: str, declared: Size | None) -> Header:
+    # `getexif` decodes a whole PNG, in case its tags come last.
+    tags = image.getexif() if image.format != "PNG" or "exif" in image.info else {}
+    orientation: Any = tags.get(ExifTags.Base.Orientation)
+    if orientation not in range(2, 9):
+        return Header(image.size, 1, False)
+    upright = (image.height, image.width) if orientation > 4 else image.size
+    was_labelled_as_stored = declared == image.size != upright
+    is_turned = reading == "upright" or (reading == "auto" and not was_labelled_as_stored)
+    return Header(upright if is_turned else image.size, orientation, is_turned)
 
 
 @contextmanager
-def _opened(file: str | os.PathLike[str]) -> Iterator[Image.Image]:
+def _opened(file: File) -> Iterator[Image.Image]:
     try:
         with Image.open(file) as image:
             yield image

@@ -22,12 +22,14 @@ class Sample:
             difficult, is neither to be found nor wrong to find.
         frame: Where the original image lies in this one, once it is letterboxed: left, top, scale
             across and scale down.
+        crowd: Which boxes hold many objects. They have no weight, and nothing found inside is wrong.
     """
 
     image: Pixels
     boxes: Boxes
     labels: NDArray[np.int64]
     weights: NDArray[np.float32] | None = None
+    crowd: NDArray[np.bool_] | None = None
     frame: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
     box_format: ClassVar[str] = "xyxy"
 
@@ -35,31 +37,43 @@ class Sample:
         self.image = np.asarray(self.image)
         self.boxes = np.asarray(self.boxes, np.float32).reshape(-1, 4)
         self.labels = np.asarray(self.labels, np.int64).reshape(-1)
+        self.crowd = None if self.crowd is None else np.asarray(self.crowd, bool)
 
     def __repr__(self) -> str:
         return f"<Sample: image {self.image.shape}, {len(self.boxes)} boxes>"
 
     def keep(self, which: Any) -> "Sample":
         """A copy with only those boxes, given as a mask or as indices."""
-        weights = None if self.weights is None else self.weights[which]
-        return replace(self, boxes=self.boxes[which], labels=self.labels[which], weights=weights)
+        weights, crowd = (None if column is None else column[which] for column in (self.weights, self.crowd))
+        return replace(self, boxes=self.boxes[which], labels=self.labels[which], weights=weights, crowd=crowd)
 
 
 @dataclass(frozen=True, eq=False)
-class Detections:
-    """What a model found in one image, surest first. Boxes are in that image's own pixels."""
+class Truth:
+    """What is to be found in one image. A `crowd` is `ignored` too."""
 
     boxes: Boxes
     labels: NDArray[np.int64]
-    scores: NDArray[np.float32]
-    names: tuple[str, ...]
+    ignored: NDArray[np.bool_]
+    crowd: NDArray[np.bool_]
+    areas: NDArray[np.float32]  # of the objects themselves, or negative where only the box is known
+    size: tuple[int, int]
 
-    def __len__(self) -> int:
-        return len(self.boxes)
+
+def truth_of(sample: Sample) -> Truth:
+    crowd, size = crowd_of(sample), (sample.image.shape[1], sample.image.shape[0])
+    return Truth(
+        sample.boxes, sample.labels, weights_of(sample) == 0, crowd, np.full(len(crowd), -1, np.float32), size
+    )
+
+
+def crowd_of(sample: Sample) -> NDArray[np.bool_]:
+    return np.zeros(len(sample.boxes), bool) if sample.crowd is None else sample.crowd
 
 
 def weights_of(sample: Sample) -> NDArray[np.float32]:
-    return np.ones(len(sample.boxes), np.float32) if sample.weights is None else sample.weights
+    weights = np.ones(len(sample.boxes), np.float32) if sample.weights is None else sample.weights
+    return weights if sample.crowd is None else weights * ~sample.crowd
 
 
 def sides(boxes: Boxes) -> Boxes:

@@ -9,7 +9,7 @@ import numpy as np
 from ..reading.stages import Context
 from .batches import MultiScale
 from .resizing import resized
-from .samples import Pixels, Sample, clipped, moved, sides, weights_of
+from .samples import Pixels, Sample, clipped, crowd_of, moved, sides, weights_of
 
 __all__ = ["Colour", "Crop", "Expand", "Flip", "Letterbox", "MixUp", "Mosaic", "MultiScale"]
 
@@ -168,17 +168,21 @@ def _any_window(sample: Sample, width: int, height: int, rng: np.random.Generato
     boxes = clipped(moved(sample.boxes, -left, -top), width, height)
     enough = sides(boxes).prod(axis=1) >= _LEAST_VISIBLE * sides(sample.boxes).prod(axis=1)
     image = sample.image[top : top + height, left : left + width]
-    window = Sample(image, boxes, sample.labels, _unless_ones(weights_of(sample) * enough))
+    window = Sample(
+        image, boxes, sample.labels, _unless_ones(weights_of(sample) * enough), crowd=sample.crowd
+    )
     return window.keep((sides(boxes) >= _LEAST_SIDE).all(axis=1))
 
 
 def _joined(image: Pixels, samples: Sequence[Sample], shares: Sequence[float]) -> Sample:
     weights = [weights_of(sample) * np.float32(share) for sample, share in zip(samples, shares, strict=True)]
+    crowd = np.concatenate([crowd_of(sample) for sample in samples])
     return Sample(
         image,
         np.concatenate([sample.boxes for sample in samples]),
         np.concatenate([sample.labels for sample in samples]),
         _unless_ones(np.concatenate(weights)),
+        crowd=crowd if crowd.any() else None,
     )
 
 

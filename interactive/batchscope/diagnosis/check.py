@@ -13,6 +13,7 @@ from ..reachable import is_users
 from ..reading.order import Request, Slot, in_turn
 from ..reading.sources import innermost
 from ..reading.walk import Walk
+from ..values.depiction import Depiction
 from . import twins
 from .case import diagnose
 from .fault import Fault
@@ -41,6 +42,7 @@ class Check:
         self._seconds_left, self._modelled = dict(_SECONDS_FOR_THE_MODEL), 0
         self._sound: list[Slot] = []
         self._notes: list[str] = []
+        self._figures: list[Depiction] = []
 
     def report(self) -> Report:
         replay = self._replay
@@ -54,7 +56,7 @@ class Check:
             self._add_own_findings()
         if 0 < self._modelled < len(replay.task.train):
             self._notes.insert(0, f"The first {self._modelled:,} also went through the model.")
-        return Report(replay, self._findings.faults(), self._notes)
+        return Report(replay, self._findings.faults(), self._notes, self._figures)
 
     def _add_own_findings(self) -> None:
         """Those of the task, or else of the kind of data set."""
@@ -65,6 +67,8 @@ class Check:
         for number, found in enumerate(own):
             if isinstance(found, Fault):
                 self._findings.add(("own", number), found)
+            elif isinstance(found, Depiction):
+                self._figures.append(found)
             else:
                 self._notes.append(found)
 
@@ -133,10 +137,12 @@ class Check:
     def _add_unread(self, key: object, trial: Trial, slot: Slot) -> None:
         """Only the first of a kind is explained."""
         failed = trial.attempt([slot])
+        if (error := failed.rebuilt.error) and error.indices != [slot[1]]:
+            return  # it drew a bad sample, which has its own turn
         if key not in self._findings and failed.failed:
             self._findings.add(key, self._diagnosed(incident_of(trial, failed, None)))
-        elif error := failed.rebuilt.error:
-            self._findings.samples[key][trial.reader.refer(error.indices[0])] = None
+        elif error:
+            self._findings.samples[key][trial.reader.refer(slot[1])] = None
 
     def _check_task(self) -> None:
         replay, findings, empty = self._replay, self._findings, self._survey.without_boxes

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..inspecting.text import Inspector
 from ..notices import counted
 from ..samples import SampleRef
+from ..values.depiction import Depiction
 from .fault import Fault
 
 if TYPE_CHECKING:
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
 class Report(Inspector):
     """`faults` has one for each kind of finding, with all the `samples` that have it. Errors come first."""
 
-    def __init__(self, replay: "Replay", faults: list[Fault], notes: list[str]) -> None:
-        self._replay, self.notes = replay, notes
+    def __init__(
+        self, replay: "Replay", faults: list[Fault], notes: list[str], figures: list[Depiction]
+    ) -> None:
+        self._replay, self.notes, self.figures = replay, notes, figures
         self.faults = sorted(faults, key=lambda fault: fault.severity != "error")
 
     @property
@@ -26,7 +29,7 @@ class Report(Inspector):
         return f"{counted(len(self.faults), 'finding') if self.faults else 'Nothing is wrong'} in {samples}."
 
     def __str__(self) -> str:
-        return "\n\n".join([" ".join([self.title, *self.notes]), *map(str, self.faults)])
+        return "\n\n".join([" ".join([self.title, *self.notes]), *map(str, [*self.faults, *self.figures])])
 
 
 class Findings:

@@ -1,7 +1,5 @@
 """Tells what is wrong with a sample that the search has blamed."""
 
-import base64
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +16,7 @@ from ..reading.spies import spying
 from ..reading.stages import Stage
 from ..reading.walk import Stop
 from ..values.boxes import find_boxes
+from ..values.drawing import as_jpeg
 from .incident import Draft
 from .oddities import Origin, by_stage, keyed, origins
 from .overflows import Overflow, holders_of, whole_numbers
@@ -141,8 +140,7 @@ class SampleStory:
                 labels = [None if other else f"box {number}" for number, other in enumerate(others, 1)]
                 boxes = replace(boxes, labels=labels, ignored=others)
             for picture in self._trial.replay.depict([stop.after], boxes).pictures:
-                picture.convert("RGB").save(file := io.BytesIO(), "jpeg", quality=85, subsampling=0)
-                return base64.b64encode(file.getvalue()).decode()
+                return as_jpeg(picture)
         return ""
 
 

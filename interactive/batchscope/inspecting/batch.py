@@ -13,12 +13,13 @@ from ..reading.order import Request
 from ..reading.reader import Reader
 from ..reading.rereading import Rebuilt, rebuild
 from ..samples import SampleRef
+from ..tables import table
 from ..values.boxes import Boxes, find_boxes
+from ..values.depiction import Depiction
 from ..values.fields import fields_of
-from ..values.painter import Depiction
 from .losses import sample_losses
 from .rows import Rows
-from .text import Inspector, table
+from .text import Inspector
 
 if TYPE_CHECKING:
     from ..training.replay import Replay

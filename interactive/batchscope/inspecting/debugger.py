@@ -12,12 +12,13 @@ from ..reading.order import Request, Slot
 from ..reading.seeds import derive
 from ..reading.walk import Stop, Walk
 from ..samples import SampleRef
+from ..tables import table
 from ..values.changes import changes
+from ..values.depiction import Depiction
 from ..values.fields import fields_of
-from ..values.painter import Depiction
 from .journey import Journey
 from .profile import Profile, profile_of
-from .text import Inspector, table
+from .text import Inspector
 
 if TYPE_CHECKING:
     from ..training.replay import Replay

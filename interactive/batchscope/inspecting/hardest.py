@@ -9,10 +9,11 @@ from ..notices import counted, listed
 from ..reading.order import Request, in_turn
 from ..reading.rereading import rebuild
 from ..samples import SampleRef
-from ..values.painter import Depiction
+from ..tables import table
+from ..values.depiction import Depiction
 from .losses import sample_losses
 from .rows import Rows
-from .text import Inspector, table
+from .text import Inspector
 
 if TYPE_CHECKING:
     from ..training.replay import Replay

@@ -9,8 +9,8 @@ from ..reading.fingerprint import fingerprint
 from ..reading.order import Request, Slot
 from ..reading.reader import Reader
 from ..reading.walk import Call, Stop, Walk
+from ..values.depiction import Depiction
 from ..values.images import norm_of
-from ..values.painter import Depiction
 from ..values.rows import rows_of
 from .rows import order_in
 from .stepping import step_into

@@ -8,7 +8,7 @@ from ..notices import counted
 from ..reading.order import Request
 from ..reading.reader import Reader
 from ..reading.walk import Walk
-from .text import table
+from ..tables import table
 
 if TYPE_CHECKING:
     from ..training.replay import Replay

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..imprints import snapshot
 from ..notices import error_text, listed
 from ..reading.seeds import globals_kept
+from ..tables import table
 from ..tracing.comparing import compared
 from ..tracing.guard import model_kept
 from ..tracing.passes import OnOutput, Pass, traced
@@ -18,7 +19,7 @@ from ..tracing.rows import Row, shapes_text
 from ..turns import every_turn
 from ..values.images import as_picture
 from .batch import Batch
-from .text import Inspector, table
+from .text import Inspector
 
 if TYPE_CHECKING:
     from ..training.replay import Replay

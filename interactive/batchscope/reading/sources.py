@@ -1,10 +1,9 @@
 """Where a sample's owner would look for it."""
 
 import os
+import sys
 from bisect import bisect_right
 from typing import Any
-
-from torch.utils.data import ConcatDataset, Subset
 
 
 def source_of(dataset: Any, index: int) -> str:
@@ -15,10 +14,10 @@ def source_of(dataset: Any, index: int) -> str:
 def named_source(dataset: Any, index: int) -> str | None:
     if callable(getattr(dataset, "source", None)):
         return str(dataset.source(index))
-    if isinstance(dataset, Subset):
+    if _is(dataset, "Subset"):
         inner = int(dataset.indices[index])
         return named_source(dataset.dataset, inner) or f"sample {inner} of {_kind(dataset.dataset)}"
-    if isinstance(dataset, ConcatDataset):
+    if _is(dataset, "ConcatDataset"):
         member, inner = _within(dataset, index)
         found = named_source(dataset.datasets[member], inner)
         return found or f"sample {inner} of {_kind(dataset.datasets[member])} (datasets[{member}])"
@@ -27,24 +26,40 @@ def named_source(dataset: Any, index: int) -> str | None:
 
 def innermost(dataset: Any, index: int) -> tuple[Any, int]:
     """The data set that holds a sample, behind any `Subset` and `ConcatDataset`, and its index there."""
-    if isinstance(dataset, Subset):
+    if _is(dataset, "Subset"):
         return innermost(dataset.dataset, int(dataset.indices[index]))
-    if isinstance(dataset, ConcatDataset):
+    if _is(dataset, "ConcatDataset"):
         member, inner = _within(dataset, index)
         return innermost(dataset.datasets[member], inner)
     return dataset, index
 
 
+def members_of(dataset: Any) -> list[Any]:
+    """Those behind a `Subset` or a `ConcatDataset`."""
+    return (
+        [dataset.dataset]
+        if _is(dataset, "Subset")
+        else dataset.datasets
+        if _is(dataset, "ConcatDataset")
+        else []
+    )
+
+
 def refresh(*datasets: Any) -> None:
     """Lets those that keep a file in memory read it again."""
     for dataset in datasets:
-        if isinstance(dataset, Subset | ConcatDataset):
-            refresh(*([dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets))
+        if members := members_of(dataset):
+            refresh(*members)
         elif callable(getattr(dataset, "reread", None)):
             dataset.reread()
 
 
-def _within(dataset: ConcatDataset[Any], index: int) -> tuple[int, int]:
+def _is(dataset: Any, kind: str) -> bool:
+    """Without importing torch: until something has, there is no data set of its kinds."""
+    return isinstance(dataset, getattr(sys.modules.get("torch.utils.data"), kind, ()))
+
+
+def _within(dataset: Any, index: int) -> tuple[int, int]:
     member = bisect_right(dataset.cumulative_sizes, index)
     return member, index - (dataset.cumulative_sizes[member - 1] if member else 0)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..notices import counted, listed, shortened
-from ..values.painter import Chip, Depiction
+from ..values.depiction import Chip, Depiction
 from .examples import Example
 from .predictor import Classified, Tagged
 from .stages import Batch, Encoded

@@ -13,7 +13,7 @@ from ..training.options import Recipe, Updates
 from ..training.schedules import Cosine
 from ..training.task import Task
 from ..values.confusion import Confusion
-from ..values.painter import Depiction
+from ..values.depiction import Depiction
 from . import checks
 from .examples import Example
 from .models.networks import Classifier, Tagger

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ..inspecting.debugger import ReaderDebugger
     from ..inspecting.hardest import Ranking
     from ..inspecting.trace import Trace
-    from ..values.painter import Depiction
+    from ..values.depiction import Depiction
     from .replay import Replay
 
 

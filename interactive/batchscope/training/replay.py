@@ -21,8 +21,9 @@ from ..tracing.guard import model_kept
 from ..tracing.passes import OnOutput, Pass, traced
 from ..turns import every_turn
 from ..values.boxes import Boxes
+from ..values.depiction import Depiction
 from ..values.images import norms_in
-from ..values.painter import Depiction, Painter, shown_by
+from ..values.painter import Painter, shown_by
 from .course import Course
 from .evaluation import Batches, Evaluator
 from .gradients import gradients_of, norm_of

@@ -10,6 +10,7 @@ from ..diagnosis.fault import Fault
 from ..reading.order import Order
 from ..reading.reader import Reader
 from ..reading.stages import Stage
+from ..values.depiction import Depiction
 from .options import Recipe
 
 Transform = Callable[..., Any]
@@ -100,7 +101,7 @@ class Task:
         """What the dashboard's box shows for a line of text, in a form that `show` may return."""
         raise NotImplementedError("This task's model takes no text.")
 
-    def checks(self) -> Iterable[Fault | str]:
+    def checks(self) -> Iterable[Fault | str | Depiction]:
         """What `bs.check` is to report besides its own findings: faults, and remarks."""
         return ()
 

@@ -1,8 +1,11 @@
 """Draws boxes and lines."""
 
+import base64
 import colorsys
+import io
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +14,12 @@ from PIL import Image, ImageDraw, ImageFont
 from .fonts import font_for
 
 SIDE = 320
-GREY = (150, 150, 150)
+GREY, RED = (150, 150, 150), (255, 90, 90)
 Colour = tuple[int, ...]
 
 _MOST_CAPTIONS = 40
 _MOST_LINES = 8
+_GAP = 6
 
 
 def fitted(picture: Image.Image, side: int = SIDE) -> Image.Image:
@@ -63,6 +67,34 @@ def lines(sequences: np.ndarray) -> Image.Image:
     pen.text((3, 0), f"{high:.4g}", GREY, _font())
     pen.text((3, picture.height - 16), f"{low:.4g}", GREY, _font())
     return picture
+
+
+def side_by_side(pictures: Sequence[Image.Image]) -> Image.Image:
+    width = sum(picture.width + _GAP for picture in pictures) - _GAP
+    strip, left = Image.new("RGB", (width, max(picture.height for picture in pictures)), "grey"), 0
+    for picture in pictures:
+        strip.paste(picture, (left, 0))
+        left += picture.width + _GAP
+    return strip
+
+
+def rendered(figure: Any) -> Image.Image:
+    """A matplotlib figure."""
+    figure.savefig(png := io.BytesIO(), format="png", bbox_inches="tight")
+    return Image.open(png).convert("RGB")
+
+
+def write(text: Any, name: str) -> None:
+    """Puts a name into matplotlib's `text`. It may hold "$", or be Chinese."""
+    if font := font_for(name):
+        text.set_fontproperties(Path(font))
+    text.set(text=name, parse_math=False, fontsize=8)
+
+
+def as_jpeg(picture: Image.Image) -> str:
+    """In base64."""
+    picture.convert("RGB").save(file := io.BytesIO(), "jpeg", quality=85, subsampling=0)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def colour_of(label: int, brightness: float = 1.0) -> Colour:

@@ -1,6 +1,5 @@
 """Shows a sample in whatever way suits it."""
 
-import io
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -13,33 +12,13 @@ from PIL import Image
 from ..imprints import snapshot
 from . import drawing
 from .boxes import Boxes, find_boxes
+from .depiction import Chip, Depiction
 from .fields import as_array, fields_of, parts_of
 from .images import Norm, as_image, as_picture
 
 _MOST_PICTURES = 4
 _MOST_CHIPS = 200
 _SHORTEST_LINE = 5
-
-
-@dataclass(frozen=True)
-class Chip:
-    """A token. `mark` may be "unknown", "padded" or "cut"; `note` is its id or tag; `guess` the model's."""
-
-    text: str
-    mark: str = ""
-    note: str = ""
-    guess: str = ""
-
-
-@dataclass(frozen=True)
-class Depiction:
-    pictures: tuple[Image.Image, ...] = ()
-    text: tuple[str, ...] = ()
-    chips: tuple[Chip, ...] = ()
-
-    def __str__(self) -> str:
-        words = ["/".join(filter(None, (chip.text, chip.note, chip.guess))) for chip in self.chips]
-        return "\n".join(filter(None, [" ".join(words), *self.text]))
 
 
 @dataclass(frozen=True)
@@ -125,7 +104,7 @@ def shown_by(show: Callable[[Any], Any], sample: Any) -> Depiction:
         opened = [figure for figure in _open_figures() if figure not in earlier]
         figure = getattr(result, "figure", result)
         if figures := [figure] if hasattr(figure, "savefig") else opened:
-            return Depiction(tuple(map(_rendered, figures)))
+            return Depiction(tuple(map(drawing.rendered, figures)))
     finally:
         for figure in _open_figures():
             if figure not in earlier:
@@ -140,9 +119,3 @@ def shown_by(show: Callable[[Any], Any], sample: Any) -> Depiction:
 def _open_figures() -> list[Any]:
     pyplot = sys.modules.get("matplotlib.pyplot")
     return [manager.canvas.figure for manager in pyplot._pylab_helpers.Gcf.figs.values()] if pyplot else []
-
-
-def _rendered(figure: Any) -> Image.Image:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", bbox_inches="tight")
-    return Image.open(png).convert("RGB")

@@ -20,6 +20,12 @@ function tokenChip({ text, mark, note, guess }) {
 /** A file's name, or its name and line, without its folders. */
 const shortSource = (source) => source.split(/[\\/]/).at(-1);
 
+const pageButtons = (page, pages, turnTo) => [
+  button("‹", () => turnTo(page - 1), { disabled: page === 0, ariaLabel: "Previous page" }),
+  ` page ${page + 1} of ${pages} `,
+  button("›", () => turnTo(page + 1), { disabled: page + 1 === pages, ariaLabel: "Next page" }),
+];
+
 class BatchTab {
   title = "Batch";
   #about = el("span", { className: "bs-faint" });
@@ -40,11 +46,7 @@ class BatchTab {
     this.#about.textContent = lacksLosses ? "Working out each sample's loss…" : about;
     this.#grid.replaceChildren(...cards.map((card) => this.#card(card, step)));
     this.#pager.hidden = pages < 2;
-    this.#pager.replaceChildren(
-      button("‹", () => this.#turnTo(page - 1), { disabled: page === 0, ariaLabel: "Previous page" }),
-      ` page ${page + 1} of ${pages} `,
-      button("›", () => this.#turnTo(page + 1), { disabled: page + 1 === pages, ariaLabel: "Next page" }),
-    );
+    this.#pager.replaceChildren(...pageButtons(page, pages, (other) => this.#turnTo(other)));
     if (lacksLosses) return this.#turnTo(page, { quietly: true });
   }
 

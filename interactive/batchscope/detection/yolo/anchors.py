@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..dataset import Dataset
+from ..labelled import truth_at
 from ..samples import sides
 from .overlaps import shape_iou
 
@@ -47,11 +47,8 @@ def _box_sides(dataset: Any) -> Tensor:
         np.linspace(0, len(dataset) - 1, min(len(dataset), _MOST_IMAGES)).round().astype(int).tolist()
     ):
         try:
-            if type(dataset) is Dataset:
-                found.append(dataset._relative_sides(index))
-            else:
-                sample = dataset[index]
-                found.append(sides(sample.boxes) / max(sample.image.shape[:2]))
+            truth = truth_at(dataset, index)
+            found.append(sides(truth.boxes[~truth.crowd]) / np.float32(max(truth.size)))
         except Exception as error:  # training reports it, with the means to carry on
             failure = failure or error
     if failure and not found:

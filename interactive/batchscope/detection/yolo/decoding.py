@@ -1,11 +1,10 @@
 """From the network's output to boxes, through non-maximum suppression."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from ..samples import Boxes, Detections, moved
+from ..predictions import Detections
 from .network import YOLOv3
 
 _MOST_CANDIDATES = 3000
@@ -29,9 +28,3 @@ def detect(model: YOLOv3, images: Tensor, confidence: float, overlap: float, mos
                 Detections(corners[kept].numpy(), labels[kept].numpy(), sureness[kept].numpy(), names)
             )
     return found
-
-
-def unframed(boxes: Boxes, frame: np.ndarray) -> Boxes:
-    """Back from a letterboxed image to the pixels of the original."""
-    left, top, across, down = frame.tolist()
-    return moved(boxes, -left / across, -top / down, 1 / across, 1 / down)

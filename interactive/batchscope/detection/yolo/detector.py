@@ -1,9 +1,10 @@
 """A trained YOLOv3, ready to predict."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,29 @@ import torch
 from PIL import Image
 
 from ...reading.seeds import globals_kept
+from ...reading.sources import named_source
+from ...values import drawing
+from ..base import unframed
 from ..batches import Collate
+from ..folders.tree import Tree
 from ..images import as_pixels, read_image
-from ..samples import Detections, Pixels, Sample, clipped
+from ..predictions import Predictions, Shown
+from ..samples import Pixels, Sample, clipped
 from ..transforms import Letterbox
-from .decoding import detect, unframed
+from .decoding import detect
 from .network import Design, YOLOv3
 
-Picture = str | os.PathLike[str] | Pixels | Image.Image
+Picture = str | os.PathLike[str] | Pixels | Image.Image | Sample
 
 _BATCH_SIZE = 8
+_MOST_KEPT, _KEPT_SIDE = 96, 640  # small copies of images that have no file
 
 
 class Detector:
     """`model` is the torch module, in eval mode and on the CPU until it is moved."""
 
     def __init__(self, description: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
-        design = Design(*(description[name] for name in ("backbone", "classes", "size", "width")))
+        design = Design(**{name: value for name, value in description.items() if name != "model"})
         with globals_kept():
             self.model = YOLOv3(design).eval()
         self.model.load_state_dict(weights)
@@ -44,37 +51,80 @@ class Detector:
         confidence: float = 0.25,
         overlap: float = 0.45,
         most: int = 300,
-    ) -> list[Detections]:
-        """A record for each image: a path, an H×W×3 uint8 RGB array or a PIL image.
+    ) -> Predictions:
+        """A record for each image: of a file, a folder, a data set, an H×W×3 uint8 RGB array or a PIL image.
 
         Args:
             confidence: The least score to report.
             overlap: The IoU above which the weaker of two boxes of one class is dropped.
             most: The most boxes for one image.
         """
-        is_one = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4
-        originals = map(_pixels, [images] if is_one else images)  # type: ignore[arg-type]
-        letterbox, collate, found = Letterbox(self.size), Collate(len(self.classes)), []
-        while some := list(islice(originals, _BATCH_SIZE)):
-            batch = collate(
-                [
-                    letterbox(Sample(image, np.empty((0, 4), np.float32), np.empty(0, np.int64)))
-                    for image in some
-                ]
-            )
+        is_one = (
+            isinstance(images, str | os.PathLike | Image.Image | Sample) or getattr(images, "ndim", 4) < 4
+        )
+        is_a_dataset = (
+            not is_one
+            and hasattr(images, "__len__")
+            and not isinstance(images, list | tuple | np.ndarray | set)
+        )
+        opened = _from_dataset(images) if is_a_dataset else _opened([images] if is_one else images)
+        letterbox, collate = Letterbox(self.size), Collate(len(self.classes))
+        found = Predictions((), self.classes, images if is_a_dataset else None)
+        while some := list(islice(opened, _BATCH_SIZE)):
+            batch = collate([letterbox(Sample(image, np.empty((0, 4)), np.empty(0))) for image, _, _ in some])  # type: ignore[arg-type]
             with torch.no_grad():
                 detected = detect(
                     self.model, batch.images.to(self.model.anchors.device), confidence, overlap, most
                 )
-            for detections, image, frame in zip(detected, some, batch.frames.numpy(), strict=True):
+            for detections, (image, source, shown), frame in zip(
+                detected, some, batch.frames.numpy(), strict=True
+            ):
                 boxes = clipped(unframed(detections.boxes, frame), image.shape[1], image.shape[0])
-                found.append(replace(detections, boxes=boxes))
+                found.append(replace(detections, boxes=boxes, source=source, _image=shown))
         return found
 
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Writes the network as ONNX, for any batch size and any sides that are multiples of 32."""
+        from .export import export
 
-def _pixels(picture: Picture) -> Pixels:
-    if isinstance(picture, str | os.PathLike):
-        return read_image(picture)
+        export(self.model, Path(file).expanduser())
+
+
+Opened = Iterator[tuple[Pixels, str | None, Shown | None]]
+
+
+def _from_dataset(dataset: Any) -> Opened:
+    for index in range(len(dataset)):
+        item = dataset[index]
+        if isinstance(item, Sample):
+            yield item.image, named_source(dataset, index), Shown((dataset, index))
+        else:
+            yield from _opened([item])
+
+
+def _opened(pictures: Any) -> Opened:
+    for place, picture in enumerate(pictures):
+        if isinstance(picture, str | os.PathLike):
+            yield from (
+                (read_image(file), file, Shown(file)) for file in _files_at(Path(picture).expanduser())
+            )
+        else:
+            pixels = _pixels(picture)
+            copy = drawing.fitted(Image.fromarray(pixels), _KEPT_SIDE) if place < _MOST_KEPT else None
+            yield pixels, None, Shown(copy, _KEPT_SIDE / max(pixels.shape[:2])) if copy else None
+
+
+def _files_at(path: Path) -> list[str]:
+    if not path.is_dir():
+        return [str(path.absolute())]
+    if not (tree := Tree(path.absolute())).images:
+        raise ValueError(f"{path} holds {tree.contents()}, but no images.")
+    return [str(tree.root / image) for image in tree.images]
+
+
+def _pixels(picture: Any) -> Pixels:
+    if isinstance(picture, Sample):
+        return picture.image
     if isinstance(picture, Image.Image):
         return as_pixels(picture)
     if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] == (3,):

@@ -9,8 +9,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-ANCHORS_PER_CELL = 3
-_LARGEST_LOG = 10.0  # keeps exp() finite in a step that is far off
+from ..checking.fit import ANCHORS_PER_CELL as ANCHORS_PER_CELL
+
+LARGEST_LOG = 10.0  # keeps exp() finite in a step that is far off
 
 
 class Grid:
@@ -24,7 +25,7 @@ class Grid:
         table = self._table if slots is None else self._table[slots]
         cell, stride, anchor = table.split([2, 1, 2], dim=-1)
         centre = (raw[..., :2].sigmoid() + cell) * stride
-        half = raw[..., 2:4].clamp(max=_LARGEST_LOG).exp() * anchor / 2
+        half = raw[..., 2:4].clamp(max=LARGEST_LOG).exp() * anchor / 2
         return torch.cat([centre - half, centre + half], dim=-1)
 
     def locate(self, centres: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..batches import Batch
 from .grid import Grid
 from .network import YOLOv3
-from .overlaps import generalised_iou, iou
+from .overlaps import generalised_iou, overlap_with
 from .targets import Targets, build_targets
 
 _MOST_PAIRS = 2**24  # of a prediction and a box, at a time
@@ -57,15 +57,18 @@ class Loss:
             slots, blank = targets.slots.flatten(1), raw.new_zeros(raw.shape[:2])  # (B, P)
             given = blank.scatter_add(1, slots, targets.weights.flatten(1)) > 0
             aim = blank.scatter_add(1, slots, (targets.weights * overlap).flatten(1))
-            counted = given | (_best_overlaps(grid.boxes(raw), batch.boxes) <= self.ignore_above)
+            counted = given | (_best_overlaps(grid.boxes(raw), batch) <= self.ignore_above)
         return (_divergence(raw[..., 4], aim) * counted).sum(dim=1)
 
 
-def _best_overlaps(predicted: Tensor, boxes: Tensor) -> Tensor:
-    """(B, P): each prediction's IoU with the box that it overlaps most."""
+def _best_overlaps(predicted: Tensor, batch: Batch) -> Tensor:
+    """(B, P): each prediction's highest IoU with a box, or share that lies in a crowd."""
     best = predicted.new_zeros(predicted.shape[:2])
-    for some in boxes.split(max(_MOST_PAIRS // best.numel(), 1), dim=1):
-        best = torch.maximum(best, iou(predicted[:, None], some[:, :, None]).amax(dim=1))
+    width = max(_MOST_PAIRS // best.numel(), 1)
+    for boxes, crowd in zip(batch.boxes.split(width, dim=1), batch.crowd.split(width, dim=1), strict=True):
+        best = torch.maximum(
+            best, overlap_with(predicted[:, None], boxes[:, :, None], crowd[..., None]).amax(dim=1)
+        )
     return best
 
 

@@ -26,6 +26,7 @@ class Design:
     classes: Sequence[str]
     size: int
     width: float
+    as_darknet: bool = False  # with its slope and its epsilon, for weights that it has trained
 
 
 class YOLOv3(nn.Module):
@@ -52,6 +53,8 @@ class YOLOv3(nn.Module):
         self.register_buffer("anchors", torch.ones(ANCHORS_PER_CELL * len(self.strides), 2))
         self.register_buffer("mean", torch.tensor(self.backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(self.backbone.std).view(3, 1, 1))
+        if design.as_darknet:
+            self._compute_as_darknet()
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-2] % STRIDE or images.shape[-1] % STRIDE:
@@ -60,11 +63,23 @@ class YOLOv3(nn.Module):
             )
         if images.dtype == torch.uint8:
             images = images / 255
-        features = self.neck(self.backbone((images - self.mean) / self.std))
+        features = self.features(images)
         return torch.cat([head(feature) for head, feature in zip(self.head, features, strict=True)], dim=1)
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        return self.neck(self.backbone((images - self.mean) / self.std))
 
     def grid(self, images: Tensor) -> Grid:
         return Grid(images.shape[-1], images.shape[-2], self.strides, self.anchors)
+
+    def _compute_as_darknet(self) -> None:
+        self.mean.zero_()
+        self.std.fill_(1)
+        for layer in self.modules():
+            if isinstance(layer, nn.LeakyReLU):
+                layer.negative_slope = 0.1
+            elif isinstance(layer, nn.BatchNorm2d):
+                layer.eps = 1e-6
 
 
 class Neck(nn.Module):
@@ -101,7 +116,7 @@ class Head(nn.Module):
 
     def forward(self, feature: Tensor) -> Tensor:
         cells = self.predict(self.block(feature)).permute(0, 2, 3, 1)  # (B, H, W, 3 × values)
-        return cells.reshape(len(cells), -1, self._values)  # (B, H × W × 3, values)
+        return cells.reshape(cells.shape[0], -1, self._values)  # (B, H × W × 3, values)
 
 
 def _full_neck(channels: Sequence[int], width: float) -> Neck:

@@ -11,6 +11,13 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / union
 
 
+def overlap_with(predicted: Tensor, boxes: Tensor, crowd: Tensor) -> Tensor:
+    """IoU or, for a crowd, the share of the prediction that lies in it."""
+    shared, union = _shared_and_union(predicted, boxes)
+    own = (predicted[..., 2] - predicted[..., 0]) * (predicted[..., 3] - predicted[..., 1]) + _TINY
+    return shared / torch.where(crowd, own, union)
+
+
 def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
     """Rezatofighi et al. (2019). It has a gradient also where the boxes lie apart."""
     shared, union = _shared_and_union(first, second)

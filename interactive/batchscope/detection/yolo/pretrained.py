@@ -12,6 +12,10 @@ import torch
 from torch import Tensor
 
 from ...notices import listed
+from ...store.checkpoints import weights_in
+from ...store.folder import RunFolder
+from .darknet import is_darknet, read_darknet
+from .grid import ANCHORS_PER_CELL
 from .network import YOLOv3
 
 Weights = str | os.PathLike[str] | Mapping[str, Tensor]
@@ -50,7 +54,7 @@ def report_download(model: YOLOv3) -> LoadReport:
 def load_weights(model: YOLOv3, weights: Weights) -> LoadReport:
     """Takes a whole network's weights, or a backbone's under timm's or torchvision's names."""
     source = "The given weights" if isinstance(weights, Mapping) else os.fspath(weights)
-    theirs = {_plain(name): value for name, value in _tensors_in(weights).items()}
+    theirs = {_plain(name): value for name, value in _tensors_for(model, weights).items()}
     ours = _wanted(model)
     offered = {name: theirs.get(_plain(name), theirs.get(_plain(_BACKBONE.sub("", name)))) for name in ours}
     named = {name: value for name, value in offered.items() if value is not None}
@@ -65,6 +69,37 @@ def load_weights(model: YOLOv3, weights: Weights) -> LoadReport:
     if result.is_whole("head") and "anchors" in theirs:  # a head predicts relative to its own
         model.anchors.copy_(theirs["anchors"])
     return result
+
+
+def earlier_run(weights: object) -> dict[str, Any] | None:
+    """Its best checkpoint, if `weights` is a run's folder."""
+    if not isinstance(weights, str | os.PathLike) or not (path := Path(weights).expanduser()).is_dir():
+        return None
+    (folder := RunFolder(path)).settings()
+    if (state := folder.checkpoints.chosen("best"))["task"].get("model") != "yolov3":
+        raise ValueError(f"The run in {path} did not train a YOLOv3.")
+    return state
+
+
+def _tensors_for(model: YOLOv3, weights: Weights) -> dict[str, Tensor]:
+    if is_darknet(weights):
+        return read_darknet(Path(weights).expanduser(), model)  # type: ignore[arg-type]
+    if (state := earlier_run(weights)) is None:
+        return _tensors_in(weights)
+    theirs, ours, names = weights_in(state), model.state_dict(), state["task"]["classes"]
+    shared = {
+        5 + label: 5 + names.index(name) for label, name in enumerate(model.design.classes) if name in names
+    }
+    rows = {row: row for row in range(5)} | shared  # of an anchor's box, objectness and classes
+    for name in (
+        name
+        for name in ours
+        if ".predict." in name and name in theirs and theirs[name].shape[1:] == ours[name].shape[1:]
+    ):
+        merged = ours[name].unflatten(0, (ANCHORS_PER_CELL, -1)).clone()
+        merged[:, list(rows)] = theirs[name].unflatten(0, (ANCHORS_PER_CELL, -1))[:, list(rows.values())]
+        theirs[name] = merged.flatten(0, 1)
+    return theirs
 
 
 def _wanted(model: YOLOv3) -> dict[str, Tensor]:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..checking.fit import ALSO_FROM
 from .grid import Grid
 from .overlaps import shape_iou
 
-_ALSO_FROM = 0.5  # the shape IoU from which an anchor learns a box though it is not the best
 _FIT_LEVELS = 2**16
 
 
@@ -33,7 +33,7 @@ def build_targets(boxes: Tensor, weights: Tensor, grid: Grid) -> Targets:
     slots, offsets = grid.locate((boxes[..., :2] + boxes[..., 2:]) / 2)
     fit = shape_iou(sides, grid.anchors)
     best = fit.argmax(dim=-1, keepdim=True) == torch.arange(fit.shape[-1], device=fit.device)
-    wanted = real[..., None] & (best | (fit > _ALSO_FROM))
+    wanted = real[..., None] & (best | (fit > ALSO_FROM))
     given = wanted & _wins(slots, torch.where(wanted, fit + best, -1.0), len(grid))
     return Targets(slots, weights[..., None] * given, offsets, (sides[..., None, :] / grid.anchors).log())
 

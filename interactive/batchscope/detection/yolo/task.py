@@ -1,85 +1,90 @@
 """YOLOv3 as a `Task`."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
-from itertools import islice
+from dataclasses import asdict
 from numbers import Integral
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import ConcatDataset, Subset
 
-from ...notices import listed, say, warn
+from ...notices import say, warn
 from ...reading.seeds import derive, globals_kept, seed_globals
 from ...training.options import Recipe, Updates
-from ...training.schedules import Cosine
-from ...training.task import Task, Transform, map_style
+from ...training.task import Transform, map_style
+from ..base import DetectionTask, Row, cosine
 from ..batches import Batch, Collate, MultiScale
-from ..pictures import side_by_side, with_boxes
-from ..scores import Truth, coco_scores
+from ..checking.fit import Anchoring
+from ..labelled import check_same_classes, class_names
+from ..predictions import Detections
 from ..transforms import Colour, Crop, Expand, Flip, Letterbox, Mosaic
 from .anchors import fit_anchors, given_anchors
 from .assignments import assignments
-from .decoding import detect, unframed
+from .darknet import is_darknet
+from .decoding import detect
 from .grid import Grid
 from .loss import Loss
 from .network import STRIDE, Design, YOLOv3
-from .pretrained import LoadReport, Weights, load_weights, report, report_download
-
-_PREVIEWED = 4
+from .pretrained import LoadReport, Weights, earlier_run, load_weights, report, report_download
 
 
 def yolov3(
     train: Any,
     val: Any = None,
     *,
-    backbone: str = "darknet53",
+    backbone: str | None = None,
     size: int | Sequence[int] = 416,
     pretrained: bool | Weights = True,
     seed: int = 0,
     anchors: Sequence[Sequence[float]] | None = None,
     augment: Sequence[Transform] | None = None,
     classes: Sequence[str] | None = None,
-    width: float = 1.0,
+    width: float | None = None,
+    freeze: bool = False,
 ) -> "YoloTask":
     """A task that trains YOLOv3 on data sets of `Sample`s, such as `load` gives.
 
     Args:
-        backbone: "tiny" (two scales, from scratch), "darknet53", "mobilenetv1" or any timm name.
+        backbone: "tiny" (two scales, from scratch), "darknet53", "mobilenetv1" or any timm name. Left out:
+            "darknet53", or that of the run given as `pretrained`.
         size: The input's side, a multiple of 32. Several give multi-scale training, and the
             middle one is then used to evaluate and predict.
         pretrained: `True` downloads the backbone's weights. A file or a state dict may hold a
-            backbone or a whole network.
+            backbone or a whole network, also as Darknet's `.weights`. A run's folder gives its best model.
         seed: Draws the weights that are not pretrained.
         anchors: Nine pairs of width and height in input pixels, or six for "tiny". Left out: fitted.
         augment: The stages before `Letterbox`. Left out: mosaic, expand, crop, flip and colour.
         classes: The class names, for a data set that has no `classes`.
-        width: Scales the channels of all that is not timm's.
+        width: Scales the channels of all that is not timm's. Left out: 1, or that run's.
+        freeze: Keeps the backbone as it is, with its batch statistics.
     """
     sizes = _checked_sizes(size)
-    names = _class_names(map_style(train, "train"), classes)
-    _check_same_classes(val, names)
-    if not width > 0:
-        raise ValueError(f"`width` must be above 0, not {width!r}.")
-    download = pretrained is True and backbone != "tiny"
+    names = class_names(map_style(train, "train"), classes)
+    check_same_classes(val, names)
+    design = _design(backbone, width, pretrained, names, sizes[len(sizes) // 2])
+    download = pretrained is True and design.backbone != "tiny"
     with globals_kept():
         seed_globals(derive(seed, "weights"))
-        model = YOLOv3(Design(backbone, names, sizes[len(sizes) // 2], float(width)), download)
+        model = YOLOv3(design, download)
         if len(sizes) > 1 and getattr(model.backbone, "has_fixed_size", False):
-            raise ValueError(f"{backbone} takes images of one size only, so `size` must be one number.")
+            raise ValueError(
+                f"{design.backbone} takes images of one size only, so `size` must be one number."
+            )
         if anchors is None:
-            model.anchors.copy_(fit_anchors(train, model.design.size, len(model.anchors)))
+            model.anchors.copy_(fit_anchors(train, design.size, len(model.anchors)))
     loaded = _load(model, pretrained, download)
     if anchors is not None:
         model.anchors.copy_(given_anchors(anchors, len(model.anchors)))
+    if freeze:
+        if not loaded.parts["backbone"][0]:
+            raise ValueError("A backbone that has no pretrained weights can't be frozen.")
+        model.backbone.requires_grad_(False).eval()
     if augment is None:
         augment = [Mosaic(), Expand(), Crop(), Flip(), Colour()]
     return YoloTask(model, train, val, list(augment), sizes, loaded)
 
 
-class YoloTask(Task):
+class YoloTask(DetectionTask):
     """`loaded` reports the pretrained weights that each part of the network got."""
 
     def __init__(
@@ -100,23 +105,26 @@ class YoloTask(Task):
             val_transforms=[Letterbox(model.design.size)],
             collate=Collate(len(model.design.classes)),
             batch_transforms=[MultiScale(sizes)] if len(sizes) > 1 else [],
-            evaluate=evaluate,
+            evaluate=self.scores,
             best=None if val is None else ("AP", "max"),
         )
-        self.design, self.loaded = model.design, loaded
+        self.design, self.classes, self.loaded = model.design, list(model.design.classes), loaded
 
     def recipe(self) -> Recipe:
-        return Recipe(optimizer=_adamw, schedule=_cosine, updates=Updates(ema=0.9998, clip=100), tuned=True)
+        return Recipe(optimizer=_adamw, schedule=cosine, updates=Updates(ema=0.9998, clip=100), tuned=True)
 
-    def preview(self, batches: Iterable[Batch]) -> Mapping[str, Any]:
-        pictures = (
-            with_boxes(image.permute(1, 2, 0).numpy(force=True), found)
-            for batch in batches
-            for images in [batch.images[:_PREVIEWED]]
-            for image, found in zip(images, detect(self.model, images, 0.3, 0.45, 100), strict=True)  # type: ignore[arg-type]
-        )
-        shown = list(islice(pictures, _PREVIEWED))
-        return {"predictions": side_by_side(shown)} if shown else {}
+    def rows(self, batch: Batch) -> list[Row]:
+        columns = batch.boxes, batch.labels, batch.weights, batch.crowd
+        return [
+            Row(image, *(column[row][batch.labels[row] >= 0] for column in columns), batch.frames[row])  # type: ignore[call-arg]
+            for row, image in enumerate(batch.images)
+        ]
+
+    def detect(self, model: YOLOv3, batch: Batch) -> list[Detections]:
+        return detect(model, batch.images, confidence=0.005, overlap=0.55, most=100)
+
+    def anchoring(self) -> Anchoring:
+        return Anchoring(self.design.size, self.model.get_buffer("anchors").tolist())
 
     def targets(self, batch: Batch, row: int) -> Mapping[str, tuple[Any, Sequence[str]]]:
         model: Any = self.model
@@ -127,20 +135,18 @@ class YoloTask(Task):
         return {"model": "yolov3", **asdict(self.design)}
 
 
-def evaluate(model: YOLOv3, batches: Iterable[Batch]) -> dict[str, float]:
-    """COCO's scores, in the pixels of the original images."""
-    _check_same_classes(getattr(batches, "dataset", None), model.design.classes)
-    truths, found = [], []
-    for batch in batches:
-        columns = (
-            column.numpy(force=True) for column in (batch.boxes, batch.labels, batch.weights, batch.frames)
-        )
-        detected = detect(model, batch.images, confidence=0.005, overlap=0.55, most=100)
-        for detections, boxes, labels, weights, frame in zip(detected, *columns, strict=True):
-            real = labels >= 0
-            truths.append(Truth(unframed(boxes[real], frame), labels[real], ignored=weights[real] == 0))
-            found.append(replace(detections, boxes=unframed(detections.boxes, frame)))
-    return coco_scores(truths, found) if truths else {}
+def _design(
+    backbone: str | None, width: float | None, pretrained: object, classes: list[str], size: int
+) -> Design:
+    earlier = (earlier_run(pretrained) or {}).get("task", {})
+    backbone = backbone or earlier.get("backbone", "darknet53")
+    if not (width := earlier.get("width", 1.0) if width is None else width) > 0:
+        raise ValueError(f"`width` must be above 0, not {width!r}.")
+    if is_darknet(pretrained) and backbone not in ("darknet53", "tiny"):
+        raise ValueError(f'Darknet\'s weights are for backbone="darknet53" or "tiny", not {backbone!r}.')
+    return Design(
+        backbone, classes, size, float(width), is_darknet(pretrained) or earlier.get("as_darknet", False)
+    )
 
 
 def _adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
@@ -151,10 +157,6 @@ def _adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, lr=1e-3)
-
-
-def _cosine(step: int, total: int) -> float:
-    return Cosine(warmup=min(math.ceil(total / 20), 1000), end=0.02)(step, total)
 
 
 def _load(model: YOLOv3, pretrained: bool | Weights, downloaded: bool) -> LoadReport:
@@ -174,31 +176,3 @@ def _checked_sizes(size: Any) -> list[int]:
                 f"`size` must be a multiple of {STRIDE}, such as {lower} or {lower + STRIDE}, not {side!r}."
             )
     return sorted(set(map(int, sizes)))
-
-
-def _class_names(dataset: Any, given: Sequence[str] | None) -> list[str]:
-    names = _classes_of(dataset) if given is None else given
-    if names is None:
-        raise ValueError("The training set has no `classes`. Give their names as `classes`.")
-    if not len(names):
-        raise ValueError("The training set has no classes: none of its images has a box.")
-    return [str(name) for name in names]
-
-
-def _classes_of(dataset: Any) -> Sequence[str] | None:
-    if isinstance(dataset, Subset):
-        return _classes_of(dataset.dataset)
-    if isinstance(dataset, ConcatDataset) and (first := _classes_of(dataset.datasets[0])) is not None:
-        for other in dataset.datasets[1:]:
-            _check_same_classes(other, first)
-        return first
-    return getattr(dataset, "classes", None)
-
-
-def _check_same_classes(dataset: Any, names: Sequence[str]) -> None:
-    theirs = _classes_of(dataset)
-    if theirs is not None and list(map(str, theirs)) != list(map(str, names)):
-        raise ValueError(
-            f"One data set has the classes {listed(names, 10)}, and another {listed(theirs, 10)}, so their "
-            "labels would mean different things. Load both with the same `classes=[…]`."
-        )

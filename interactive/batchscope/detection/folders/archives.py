@@ -1,0 +1,58 @@
+"""Unpacks a zip file into the user's cache, so that its images are files like any others."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from ...errors import DatasetError
+from ...notices import bytes_text
+from .tree import MOST_FILES
+
+_ALWAYS_FINE = 2**30  # bytes, unpacked
+_MOST_GROWTH = 100
+
+
+def unpacked(archive: Path) -> Path:
+    """Once for each content, wherever the archive lies."""
+    try:
+        with zipfile.ZipFile(archive) as content:
+            members = content.infolist()
+            listing = repr([(member.filename, member.CRC, member.file_size) for member in members])
+            digest = blake2b(listing.encode(), digest_size=8).hexdigest()
+            home = user_cache_path("batchscope") / "archives" / digest / archive.stem
+            if not home.exists():
+                home.parent.mkdir(parents=True, exist_ok=True)
+                _check_size(archive, members, shutil.disk_usage(home.parent).free)
+                _extract(content, home)
+            return home
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:  # the last if it is encrypted
+        raise DatasetError(f"{archive} can't be unpacked: {error}.") from error
+
+
+def _check_size(archive: Path, members: list[zipfile.ZipInfo], free: int) -> None:
+    size = sum(member.file_size for member in members)
+    if len(members) > MOST_FILES:
+        raise DatasetError(f"{archive} holds {len(members):,} files. It may hold {MOST_FILES:,}.")
+    if size > max(_ALWAYS_FINE, _MOST_GROWTH * archive.stat().st_size):
+        raise DatasetError(
+            f"{archive} would unpack to {bytes_text(size)}, over {_MOST_GROWTH} times its size. "
+            "If that is right, unpack it yourself."
+        )
+    if size > free:
+        raise DatasetError(f"{archive} unpacks to {bytes_text(size)}, but {bytes_text(free)} are free.")
+
+
+def _extract(content: zipfile.ZipFile, home: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
+        (aside := Path(scratch, "content")).mkdir()
+        for member in content.infolist():
+            member.filename = member.filename.replace("\\", "/")  # as PowerShell writes them
+            content.extract(member, aside)  # which keeps it inside, and makes no links
+        with suppress(OSError):  # another process has been quicker
+            aside.rename(home)

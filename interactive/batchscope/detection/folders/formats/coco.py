@@ -1,0 +1,115 @@
+"""COCO: a JSON file for many images. Annotations' own ids are not read, so they may be anything."""
+
+from collections import Counter
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ....errors import DatasetError
+from ..ledger import CROWD, DIFFICULT, Entry, Ledger
+from .parsing import Members, declared_size, member
+
+Id = int | str
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: str | int
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: Any = None
+    height: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | None = None
+    ignore: bool | None = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")  # most of the file, and seldom needed
+
+
+def read(ledger: Ledger, file: str, members: Members) -> None:
+    path = ledger.root / file
+    categories = member(members, "categories", list[_Category], [], path)
+    images = member(members, "images", list[_Image], [], path)
+    annotations = member(members, "annotations", list[_Annotation], [], path)
+    owner_of = _by_id(images, range(len(ledger.entries), len(ledger.entries) + len(images)), "image", path)
+    name_of = _by_id(categories, [ledger.number_of(str(each.name)) for each in categories], "category", path)
+    ledger.entries += [
+        Entry(file, each.file_name, declared_size(each.width, each.height), each.id) for each in images
+    ]
+
+    if odd := [each for each in annotations if each.bbox is None or len(each.bbox) != 4]:
+        for each in odd:
+            each.bbox = _box_around(each)
+            if each.bbox is None:
+                why = f"{path}: an annotation of image {each.image_id} has no upright `bbox`"
+                ledger.passed_over.append((_looked_up([each], "image_id", owner_of, path)[0], why))
+        annotations = [each for each in annotations if each.bbox]
+    boxes = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), float).reshape(-1, 2, 2)
+    boxes[:, 1] += boxes[:, 0]
+    for place, *_ in np.argwhere(~np.isfinite(boxes))[:1]:
+        raise DatasetError(f"{path}: a `bbox` of image {annotations[place].image_id} is not finite.")
+    ledger.corners.frombytes(np.hstack([boxes.min(axis=1), boxes.max(axis=1)]).tobytes())
+    ledger.owners.fromlist(_looked_up(annotations, "image_id", owner_of, path))
+    ledger.names.fromlist(_looked_up(annotations, "category_id", name_of, path))
+    ledger.areas.fromlist([each.area or -1 for each in annotations])
+    ledger.marks.fromlist(
+        [CROWD if each.iscrowd else DIFFICULT if each.ignore else 0 for each in annotations]
+    )
+    ledger.lines.fromlist([0] * len(annotations))
+    _declare(ledger, categories, annotations)
+
+
+def _by_id(records: list[Any], values: Any, kind: str, path: Path) -> dict[Id, int]:
+    found = dict(zip((record.id for record in records), values, strict=True))
+    if len(found) < len(records):
+        distinct = {(record.id, getattr(record, "file_name", None) or record.name) for record in records}
+        ((twice, times),) = Counter(id for id, _ in distinct).most_common(1)
+        if times > 1:
+            raise DatasetError(f"{path} gives the {kind} id {twice!r} to {times} different ones.")
+    return found
+
+
+def _looked_up(annotations: list[_Annotation], field: str, known: dict[Id, int], path: Path) -> list[int]:
+    try:
+        return list(map(known.__getitem__, map(attrgetter(field), annotations)))
+    except KeyError:  # ids may be in quotes in one place only
+        by_text = {str(id): value for id, value in known.items()}
+    ids = [str(getattr(each, field)) for each in annotations]
+    if unknown := [id for id in ids if id not in by_text]:
+        raise DatasetError(
+            f"{path} has annotations with the {field} {unknown[0]}, which it doesn't list "
+            f"({len(unknown):,} such annotations in all)."
+        )
+    return [by_text[id] for id in ids]
+
+
+def _box_around(annotation: _Annotation) -> tuple[float, ...] | None:
+    if annotation.bbox:  # with an angle
+        return None
+    try:
+        polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+        points = np.concatenate(polygons).reshape(-1, 2)
+        return (*points.min(axis=0), *np.ptp(points, axis=0))
+    except (msgspec.DecodeError, ValueError):
+        return None
+
+
+def _declare(ledger: Ledger, categories: list[_Category], annotations: list[_Annotation]) -> None:
+    """Roboflow may give one name twice: first to a parent that nothing has."""
+    is_repeated = len({each.name for each in categories}) < len(categories)
+    used = {each.category_id for each in annotations} if is_repeated else set()
+    for each in sorted(categories, key=lambda each: (len(str(each.id)), str(each.id))):
+        if str(each.name) not in ledger.declared or each.id in used:
+            ledger.declared[str(each.name)] = each.id

@@ -1,0 +1,132 @@
+"""Gathers the true boxes and the predictions, wherever they come from."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ...errors import DatasetError
+from ...notices import listed
+from ...reading.sources import named_source, source_of
+from ..dataset import Dataset
+from ..folders.folder import open_folder
+from ..labelled import classes_of, truth_at
+from ..predictions import Detections, image_ids
+from ..samples import Truth
+from .verdict import Verdict
+
+_LEAST_CONFIDENCE = 0.005
+
+
+class _Result(msgspec.Struct):
+    image_id: int | str
+    category_id: int | str
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
+def judge(model: Any, data: Any = None) -> Verdict:
+    """Scores a detector, and finds its mistakes. In a notebook the verdict shows itself.
+
+    Args:
+        model: A run, with its best weights; what `bs.load_model` gives; a list with each image's predictions;
+            or the path of a file of COCO results.
+        data: A data set. Left out: the run's `val`. For COCO results, the path of a COCO file will do.
+    """
+    if hasattr(model, "_replay"):
+        from ..base import predictions_of
+
+        data, found, names, kept = predictions_of(model, data)
+        truths = [truth_at(data, index) for index in kept]
+        if len(kept) < len(data):
+            from torch.utils.data import Subset
+
+            data = Subset(data, kept)
+        return Verdict(truths, found, names, [source_of(data, index) for index in range(len(data))], data)
+    if isinstance(data, str | os.PathLike) and isinstance(model, str | os.PathLike):
+        return _of_two_files(Path(model), Path(data))
+    if data is None or isinstance(data, str | os.PathLike):
+        raise TypeError("`data` must be a data set, such as bs.detection.load gives.")
+    names = list(classes_of(data) or getattr(model, "classes", None) or getattr(model, "_classes", ()))
+    if isinstance(model, str | os.PathLike):
+        ids = image_ids(data, [named_source(data, index) for index in range(len(data))])
+        categories: dict[str, Any] = (
+            data._category_ids()
+            if isinstance(data, Dataset)
+            else {name: label for label, name in enumerate(names)}
+        )
+        found = _read_results(Path(model), ids, categories, names)
+    else:
+        found = (
+            model.predict(data, confidence=_LEAST_CONFIDENCE, overlap=0.55, most=100)
+            if hasattr(model, "predict")
+            else list(model)
+        )
+    if len(found) != len(data):
+        raise ValueError(
+            f"There are predictions for {len(found):,} images, but the data set has {len(data):,}."
+        )
+    found = [_in_terms_of(each, names) for each in found]
+    indices = range(len(data))
+    return Verdict(
+        [truth_at(data, index) for index in indices],
+        found,
+        names,
+        [source_of(data, index) for index in indices],
+        data,
+    )
+
+
+def _in_terms_of(found: Any, names: list[str]) -> Detections:
+    """By name, if it has names. A class that the data set lacks is added to `names`."""
+    boxes, scores = np.asarray(found.boxes, np.float32).reshape(-1, 4), np.asarray(found.scores, np.float32)
+    own = getattr(found, "names", None) or [names[label] for label in np.asarray(found.labels).tolist()]
+    names += [name for name in dict.fromkeys(own) if name not in names]
+    return Detections(boxes, np.array([names.index(name) for name in own], np.int64), scores, tuple(own))
+
+
+def _of_two_files(results: Path, annotations: Path) -> Verdict:
+    """The images need not be there. They go in the order of their ids, by which pycocotools breaks ties."""
+    folder = open_folder(annotations.expanduser().absolute(), None, "coco", False, needs_images=False)
+    if folder.refusals:
+        raise folder.refusals[0]
+    data = Dataset(folder, None, None, "auto")
+    ids = [data._image_id(index) or 0 for index in range(len(data))]
+    order = sorted(range(len(data)), key=lambda index: (len(str(ids[index])), str(ids[index])))
+    truths: list[Truth] = []
+    for annotation in map(data._annotation, order):
+        truths.append(replace(data._truth_of(annotation, (2**30, 2**30)), size=annotation.size))
+    found = _read_results(results, [ids[index] for index in order], data._category_ids(), data.classes)
+    return Verdict(truths, found, data.classes, [folder.table.images[index] for index in order])
+
+
+def _read_results(
+    file: Path, images: Sequence[int | str], categories: dict[str, int | str], names: list[str]
+) -> list[Detections]:
+    try:
+        results = msgspec.json.decode(
+            file.expanduser().read_bytes().removeprefix(b"\xef\xbb\xbf"), type=list[_Result], strict=False
+        )
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DatasetError(f"{file} is no list of COCO results: {error}.") from None
+    name_of, by_image = {str(id): name for name, id in categories.items()}, defaultdict(list)
+    for result in results:
+        by_image[str(result.image_id)].append(result)
+    for field, known in (("image_id", set(map(str, images))), ("category_id", name_of.keys())):
+        if unknown := sorted({str(getattr(result, field)) for result in results} - known):
+            raise DatasetError(f"{file} has the {field} {listed(unknown)}, which the data doesn't.")
+    found = []
+    for own in (by_image[str(image)] for image in images):
+        boxes = np.array([each.bbox for each in own]).reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4)
+        called = tuple(name_of[str(each.category_id)] for each in own)
+        labels, scores = (
+            np.array([names.index(name) for name in called], np.int64),
+            [each.score for each in own],
+        )
+        found.append(Detections(boxes.astype(np.float32), labels, np.array(scores, np.float32), called))
+    return found
