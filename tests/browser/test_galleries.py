@@ -27,6 +27,4 @@ def test_a_data_set_pages_and_filters_and_a_verdict_follows_its_slider(notebook,
     expect(verdict.locator(".bs-card")).to_contain_text("1 miss")
     expect(verdict.get_by_role("button", name="taken for (background): 1")).to_be_visible()
     verdict.locator(".bs-card img").click()
-    expect(verdict.get_by_role("combobox", name="Sample")).to_have_value(
-        page.ask("data.source(3)")[1:-1].rpartition("/")[2]
-    )
+    expect(verdict.get_by_role("combobox", name="Sample")).to_have_value("scene_11.png")

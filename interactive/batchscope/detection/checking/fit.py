@@ -92,9 +92,10 @@ class Census:
         ]
 
     def lines(self) -> list[str]:
-        rows = [("class", *self.counts)]
+        splits = sorted(self.counts, key=lambda split: (split != "train", split != "val"))
+        rows = [("class", *splits)]
         rows += [
-            (name, *(f"{counts[label]:,}" for counts in self.counts.values()))
+            (name, *(f"{self.counts[split][label]:,}" for split in splits))
             for label, name in enumerate(self._classes)
         ]
         width = max(len(row[0]) for row in rows)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -102,5 +103,5 @@ def spelt_alike(counts: Counter[str]) -> list[str]:
 
 def _place_of(placed: "Placed", box: int) -> str:
     line, name = placed.annotation.lines[box], placed.annotation.names[box].strip()
-    where = f"{placed.file}, line {line}" if line else f"{placed.file}, for {placed.image}"
+    where = f"{placed.file}, line {line}" if line else f"{placed.file}, for {PurePath(placed.image).name}"
     return f"{where}: box {box + 1} ({name})"
