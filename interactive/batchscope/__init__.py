@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from . import sequence as sequence
     from .diagnosis.fault import Fault as Fault
     from .diagnosis.fault import TrainingError as TrainingError
+    from .environment.examination import doctor as doctor
     from .inspecting.trace import shapes as shapes
+    from .logs.explanation import explain as explain
     from .models import load_model as load_model
     from .notices import BatchscopeWarning as BatchscopeWarning
     from .reading.stages import Context as Context
@@ -42,6 +44,8 @@ _HOMES = {
     "check": ".training.standalone",
     "demo": ".demo",
     "detection": ".detection",
+    "doctor": ".environment.examination",
+    "explain": ".logs.explanation",
     "load_model": ".models",
     "log": ".training.losses",
     "open_run": ".training.saved",

@@ -11,6 +11,7 @@ _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parent),
 )
+cell_names: dict[str, str] = {}  # by file, in a process that trains for a kernel
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,22 @@ class SourceLine:
         return linecache.getline(self.file, self.number).strip()
 
     def __str__(self) -> str:
-        ipython = sys.modules.get("IPython")
-        compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
-        if cell := getattr(compiler, "format_code_name", lambda _: None)(self.file):
-            return f"{cell[1]}, line {self.number}"
-        return f"{PurePath(self.file).name}:{self.number}"
+        cell = _cell_name(self.file)
+        return f"{cell}, line {self.number}" if cell else f"{PurePath(self.file).name}:{self.number}"
+
+
+def cells() -> dict[str, tuple[str, list[str]]]:
+    """The notebook's, by file: each one's name and lines."""
+    return {
+        file: (name, linecache.getlines(file)) for file in list(linecache.cache) if (name := _cell_name(file))
+    }
+
+
+def _cell_name(file: str) -> str | None:
+    ipython = sys.modules.get("IPython")
+    compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
+    cell = getattr(compiler, "format_code_name", lambda _: None)(file)
+    return cell[1] if cell else cell_names.get(file)
 
 
 def frames_of(error: BaseException) -> list[TracebackType]:

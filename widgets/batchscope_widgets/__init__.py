@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 
 def view_of(run: "BaseRun") -> "View":
+    if not run._folder.writes:  # a rank other than the leader
+        from .terminal import SilentView
+
+        return SilentView(run)
     if kernel() is not None:
         from .notebook import NotebookView
 

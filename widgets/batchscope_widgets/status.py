@@ -6,6 +6,9 @@ from typing import Any
 from batchscope.diagnosis.fault import MOST_SAMPLES, Fault, rows_of
 from batchscope.notices import counted, listed
 from batchscope.training.base import BaseRun
+from batchscope.training.ranks import HEADS, most_telling
+
+_MOST_RANKS = 16
 
 
 def status_of(run: BaseRun) -> dict[str, Any]:
@@ -32,6 +35,7 @@ def status_of(run: BaseRun) -> dict[str, Any]:
         "lr": progress.lr,
         "faultSteps": fault_steps(run),
         "fault": card_of(fault) if (fault := run.fault) else None,
+        "ranks": ranks_table(run) if progress.state != "finished" else [],
         "news": progress.doing.capitalize() + "…" if progress.doing else skipped_text(run),
     }
 
@@ -44,9 +48,17 @@ def card_of(fault: Fault) -> dict[str, Any]:
         "rows": list(rows_of(fault)),
         "samples": [vars(sample) for sample in fault.samples[:MOST_SAMPLES]],
         "step": step,
+        "isLethal": fault.kind in ("crash", "hang"),
         "against": fault.compared_step,
-        "inModel": fault.stage is None,
+        "inModel": fault.stage is None and fault.kind not in ("crash", "hang"),
     }
+
+
+def ranks_table(run: BaseRun) -> list[list[str]]:
+    if len(ranks := run.ranks) < 2:
+        return []
+    more = [[f"and {len(ranks) - _MOST_RANKS:,} more"]] * (len(ranks) > _MOST_RANKS)
+    return [HEADS, *(rank.cells() for rank in most_telling(ranks, _MOST_RANKS)), *more]
 
 
 def fault_steps(run: BaseRun) -> list[int]:

@@ -102,6 +102,14 @@ class TerminalView:
         return (self._run.history.latest("eval_seconds") or (-1,))[0]
 
 
+class SilentView(TerminalView):
+    def refresh(self) -> None:
+        pass
+
+    def stopped(self) -> None:
+        pass
+
+
 def passing_bar(doing: str, total: int) -> Any:
     """It appears only if the work takes a while, and leaves nothing behind."""
     bar: Any = _Bar

@@ -55,9 +55,9 @@ class Case:
             return
         reader = self._replay.reader(incident.split)
         draft.suspects = tuple(map(reader.refer, request.indices))
-        trials = [
-            Trial(self._replay, reader, request, self._clock, part) for part in range(len(request.parts))
-        ]
+        owners = request.owners or [None] * len(request.parts)
+        parts = [part for part, owner in enumerate(owners) if incident.rank in (None, owner) or owner is None]
+        trials = [Trial(self._replay, reader, request, self._clock, part) for part in parts]
         if memory.ran_out(incident.error) and incident.kind != "reader":
             memory.let_go(incident.error)
             memory.tell_of_memory(trials[0], draft)

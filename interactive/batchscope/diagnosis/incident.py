@@ -29,6 +29,7 @@ class Incident:
     stage: str | None = None
     losses: dict[str, float] = field(default_factory=dict)
     foreseen_step: int | None = None
+    rank: int | None = None
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Draft:
         return Fault(
             **{**told, "notes": tuple(notes), "help": tuple(self.help)},
             step=incident.step,
+            rank=incident.rank,
             foreseen_step=incident.foreseen_step,
             traceback="".join(traceback.format_exception(error)) if error else "",
             **more,

@@ -51,7 +51,7 @@ def preflight(
 
 def incident_of(trial: Trial, failed: Attempt, step: int | None = 0) -> Incident:
     kind = "reader" if failed.stage else "model" if failed.error else "not_finite"
-    request = replace(trial.request, parts=[[*failed.rebuilt.slots, *failed.rebuilt.unread]])
+    request = replace(trial.request, parts=[[*failed.rebuilt.slots, *failed.rebuilt.unread]], owners=())
     return Incident(kind, step, request, trial.reader.split, failed.error, failed.stage, failed.losses)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from .. import pulses
 from ..reading.order import Request, Slot
 from ..reading.reader import Part, Reader
 from ..reading.rereading import Rebuilt, rebuild
@@ -36,6 +37,7 @@ class Clock:
         if self.left <= 0:
             raise OutOfTime
         self._ticks += 1
+        pulses.mark(-1, b"", f"replay {self._ticks}")  # or a long search would pass for a hang
         self._on_tick(self._ticks)
 
 

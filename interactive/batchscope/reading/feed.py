@@ -1,44 +1,73 @@
 """Keeps batches coming, from this process or from workers that outlive an epoch."""
 
 import multiprocessing
+import multiprocessing.connection
 import os
 import pickle
 import signal
 import sys
-import traceback
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from .. import pulses
 from ..nested import mapped
+from ..portable import Portable
+from ..resources import memory_text
+from ..watchdog import Watchdog, end_for_hanging
 from .order import Request
 from .reader import Part, Reader, ReadError
 
+_LOOK_EVERY = 0.2  # seconds, at the workers, while a batch is awaited
+_until_exit = ExitStack()  # a worker's
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Where workers leave their pulses, and for how long one may stand still."""
+
+    folder: Path
+    rank: int
+    hang_seconds: float
+
+
+class WorkerLostError(Exception):
+    """`status` is its exit status: negative for a signal, and `None` if it is idle though its batch never came."""
+
+    def __init__(self, beat: pulses.Beat | None, status: int | None, memory: str) -> None:
+        super().__init__(beat, status, memory)
+        self.beat, self.status, self.memory = beat, status, memory
+
 
 class Feed:
-    def __init__(self, reader: Reader, workers: int, pin: bool = False) -> None:
+    def __init__(self, reader: Reader, workers: int, pin: bool = False, watch: Watch | None = None) -> None:
         self.reader, self.workers = reader, workers
         self._requests = _Requests()
-        self._loader = None
+        self._loader: Any = None
         if workers:
+            assert watch is not None
+            self._jobs = _Jobs(reader, watch, os.getpid())
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
                 self._loader = DataLoader(
-                    _Jobs(reader),
+                    self._jobs,
                     batch_size=None,
                     sampler=self._requests,
                     collate_fn=_as_is,
                     num_workers=workers,
                     persistent_workers=True,
                     pin_memory=pin,
-                    worker_init_fn=_ignore_interrupts,
+                    worker_init_fn=_start_worker,
                     generator=torch.Generator(),  # or it would draw from the global one
                 )
-            self._loader.check_worker_number_rationality = lambda: None  # type: ignore[method-assign]
+            self._loader.check_worker_number_rationality = lambda: None
 
     def batches(self, requests: Iterable[Request]) -> Iterator[list[Part]]:
         """Each request's parts, in order. Whatever an earlier call had prefetched is dropped."""
@@ -46,30 +75,78 @@ class Feed:
             yield from map(self.reader.read, requests)
             return
         self._requests.source = requests
-        for delivery in self._loader:
+        deliveries = self._restarted()
+        while (delivery := self._next(deliveries)) is not None:
             yield delivery.open()
 
     def close(self) -> None:
         # A traceback may keep the loader alive, and it has no public way to stop its workers.
         if self._loader is not None and (iterator := self._loader._iterator) is not None:
-            iterator._shutdown_workers()  # type: ignore[attr-defined]
+            beats = (pulses.read_beat(self._jobs.file_of(number)) for number in range(self.workers))
+            for worker, beat in zip(iterator._workers, beats, strict=True):
+                if beat is not None and beat.phase == "reading" and not self._loader.pin_memory:
+                    worker.kill()  # or it would be given five seconds for a batch that nobody wants
+            iterator._shutdown_workers()
             self._loader._iterator = None
+            for file in map(self._jobs.file_of, range(self.workers)):
+                file.unlink(missing_ok=True)
+                file.with_suffix(".stack").unlink(missing_ok=True)
 
+    def _restarted(self) -> Any:
+        if self._loader._iterator is not None:
+            self._loader._iterator._timeout = 0
+        try:
+            deliveries = iter(self._loader)
+        except Exception:
+            self._raise_if_lost()
+            raise
+        # torch would raise a worker's death from a signal handler: in mid-update, or in another cell.
+        if deliveries._worker_pids_set:
+            torch.utils.data._utils.signal_handling._remove_worker_pids(id(deliveries))  # type: ignore[attr-defined]
+            deliveries._worker_pids_set = False
+        deliveries._timeout = _LOOK_EVERY
+        return deliveries
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    def _next(self, deliveries: Any) -> "_Delivery | None":
+        idle_since = None
+        for looks in range(sys.maxsize):
+            try:
+                return next(deliveries, None)
+            except Exception as error:
+                is_late = isinstance(error, RuntimeError) and "timed out" in str(error)
+                self._raise_if_lost(patience=0 if is_late else 1)
+                if not is_late:
+                    raise
+            pulses.mark(-1, b"", f"waiting for workers ({looks})")  # they watch themselves
+            beats = [pulses.read_beat(self._jobs.file_of(number)) for number in range(self.workers)]
+            is_idle = all(beat is not None and beat.phase == "idle" for beat in beats)
+            idle_since = (idle_since or time.monotonic()) if is_idle else None
+            if idle_since and time.monotonic() - idle_since > min(self._jobs.watch.hang_seconds, 60):
+                raise WorkerLostError(None, None, memory_text())
+        return None
+
+    def _raise_if_lost(self, patience: float = 1) -> None:
+        workers = getattr(self._loader._iterator, "_workers", [])
+        multiprocessing.connection.wait([worker.sentinel for worker in workers], patience)
+        for number, worker in enumerate(workers):
+            worker.join(0.01 * patience)
+            if worker.exitcode is not None:
+                beat = pulses.read_beat(self._jobs.file_of(number))
+                _ = beat and beat.stack  # before its file goes
+                raise WorkerLostError(beat, worker.exitcode, memory_text()) from None
 
 
 def workers_start_unasked() -> bool:
     """Without fork, a worker runs the user's script again, which few scripts expect."""
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
     if multiprocessing.current_process().daemon:
         return False
-    return method == "fork" or not hasattr(sys.modules["__main__"], "__file__")
+    return forks() or not hasattr(sys.modules["__main__"], "__file__")
 
 
-class WorkerError(Exception):
-    """The traceback that a worker saw, as the cause of what it raised."""
+def forks() -> bool:
+    return (
+        multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    ) == "fork"
 
 
 @dataclass
@@ -77,14 +154,11 @@ class _Delivery:
     """A worker's answer. The loader would turn an exception into text, and lose where it arose."""
 
     parts: list[Part]
-    error: ReadError | None = None
-    cause: BaseException | None = None
-    traceback: str = ""
+    error: Portable | None = None
 
     def open(self) -> list[Part]:
-        if self.error is not None and self.cause is not None:
-            self.cause.__cause__ = WorkerError("\n" + self.traceback)
-            raise self.error from self.cause
+        if self.error is not None:
+            raise self.error.error()
         return self.parts
 
     def pin_memory(self) -> "_Delivery":
@@ -93,26 +167,34 @@ class _Delivery:
         return self
 
 
+@dataclass(eq=False)
 class _Jobs(Dataset[_Delivery]):
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
+    reader: Reader
+    watch: Watch
+    parent: int
 
     def __getitem__(self, request: Request) -> _Delivery:
+        (pulse := pulses.active()).at(request.step, request.step, "reading")
+        pulse.hold(request.indices)
         try:
             return _Delivery(self.reader.read(request))
         except ReadError as error:
-            cause = error.__cause__ or error
-            return _Delivery([], error, _portable(cause), "".join(traceback.format_exception(cause)))
+            return _Delivery([], Portable.of(error, with_cause=True))
+        finally:
+            pulse.at(request.step, request.step, "idle")
 
-    def __reduce__(self) -> tuple[Callable[[bytes], Any], tuple[bytes]]:
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         """Under spawn and forkserver, pickle can't find what a notebook's cell defines."""
         import cloudpickle
 
-        return _load_jobs, (cloudpickle.dumps(self.reader),)
+        return _load_jobs, (cloudpickle.dumps(self.reader), self.watch, self.parent)
+
+    def file_of(self, worker: int) -> Path:
+        return pulses.file_of(self.watch.folder, self.watch.rank, f"{self.reader.split}-{worker}")
 
 
-def _load_jobs(pickled: bytes) -> _Jobs:
-    return _Jobs(pickle.loads(pickled))
+def _load_jobs(reader: bytes, watch: Watch, parent: int) -> _Jobs:
+    return _Jobs(pickle.loads(reader), watch, parent)
 
 
 class _Requests:
@@ -124,17 +206,15 @@ class _Requests:
         return iter(self.source)
 
 
-def _portable(error: BaseException) -> BaseException:
-    try:
-        return pickle.loads(pickle.dumps(error))
-    except Exception:
-        return RuntimeError(f"{type(error).__name__}: {error}")
-
-
 def _as_is(delivery: Any) -> Any:
     return delivery
 
 
-def _ignore_interrupts(_worker: int) -> None:
-    """Ctrl-C and Interrupt Kernel reach the whole process group."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _start_worker(number: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C and Interrupt Kernel reach the whole process group
+    jobs: Any = torch.utils.data.get_worker_info().dataset  # type: ignore[union-attr]
+    pulse = pulses.Pulse(jobs.file_of(number))
+    pulse.at(0, 0, "idle")
+    _until_exit.enter_context(
+        pulse.beating(Watchdog(pulse, jobs.watch.hang_seconds, end_for_hanging(pulse), jobs.parent))
+    )

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,20 @@ class Request:
     parts: list[list[Slot]]
     skipped: frozenset[int] = frozenset()
     stand_ins: Mapping[int, int] = field(default_factory=dict)  # for drawn samples, in a search
+    owners: tuple[int, ...] = ()  # each part's rank, if there are several
 
     @property
     def indices(self) -> list[int]:
         return [index for part in self.parts for _, index in part]
+
+    def for_rank(self, rank: int) -> "Request":
+        if not self.owners:
+            return self
+        return replace(
+            self,
+            parts=[part for part, owner in zip(self.parts, self.owners, strict=True) if owner == rank],
+            owners=(),
+        )
 
 
 class Order:
@@ -79,6 +89,7 @@ class Order:
         micro_batch: int | None = None,
         skipped: frozenset[int] = frozenset(),
         least: int | None = None,
+        ranks: int = 1,
     ) -> Request:
         """A skipped sample leaves its batch short, so that no other sample moves.
 
@@ -91,15 +102,25 @@ class Order:
             slot for slot in enumerate(indices[first:last].tolist(), first) if _is_there(slot[1], skipped)
         ]
         width = micro_batch or self.batch_size
-        parts = [slots[at : at + width] for at in range(0, len(slots), width)] or [[]]
-        if (missing := (least or 1) - len(parts[-1])) > 0:
+        cuts = [-(-rank * len(slots) // ranks) for rank in range(ranks + 1)]  # the first ranks get any spare
+        owned = [
+            (rank, slots[at : min(at + width, stop)])
+            for rank, (start, stop) in enumerate(pairwise(cuts))
+            for at in range(start, stop, width)
+        ] or [(0, [])]
+        parts = [part for _, part in owned]
+        if short := [part for part in parts if len(part) < (least or 1)]:
             following = (
                 (place, int(indices[place])) for place in chain(range(last, len(indices)), range(last))
             )
-            parts[-1] += islice((slot for slot in following if _is_there(slot[1], skipped)), missing)
+            spares = (slot for slot in following if _is_there(slot[1], skipped))
+            for part in short:
+                part += islice(spares, (least or 1) - len(part))
         if not parts[-1]:
             raise LookupError("Every sample of the epoch has been skipped.")
-        return Request(step, epoch, parts, skipped)
+        return Request(
+            step, epoch, parts, skipped, owners=tuple(rank for rank, _ in owned) if ranks > 1 else ()
+        )
 
     def pick(self, epoch: int, rng: np.random.Generator) -> int:
         """Any index that training uses, or `GONE`. A sampler may be what keeps validation samples out."""

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
+from ..pulses import mark
 from ..reachable import reachable
 from ..samples import SampleRef
 from .fingerprint import Shapes, fingerprint
@@ -55,6 +56,7 @@ class Reader:
     collate: Callable[[list[Any]], Any] | None = None
     batch_transforms: Sequence[Stage] = ()
     order: Order | None = None
+    lethal: frozenset[int] = frozenset()  # not to be read again in order to look at them
     _draws_globally: bool | None = field(default=None, init=False)
 
     def read(self, request: Request) -> list[Part]:
@@ -111,7 +113,7 @@ class Reading:
         self.slots: list[Slot] = []
         self.samples: list[Any] = []
         self.drawn: list[int] = []
-        self.drew_globally = False
+        self.drew_globally, self._split = False, reader.split.encode()
         self._depth = 0  # how many transforms lie before the stage that is running
 
     @property
@@ -137,11 +139,12 @@ class Reading:
 
     def sample(self, index: int, context: Context, depth: int) -> Any:
         """A sample after its first `depth` transforms."""
-        name = READ
+        name, split = READ, self._split
         try:
+            mark(index, split, name)
             value = self.read(index)
             for self._depth, stage in enumerate(self.reader.transforms[:depth]):  # noqa: B020
-                name = stage.name
+                mark(index, split, name := stage.name)
                 value = self.apply(stage, value, context)
         except ReadError:  # from a sample that this one drew
             raise
@@ -158,7 +161,7 @@ class Reading:
         try:
             data = list(self.samples)
             for stage in (Stage(COLLATE, reader.collate or default_collate, False), *reader.batch_transforms):
-                name = stage.name
+                mark(-1, self._split, name := stage.name)
                 data = self.apply(stage, data, context)
         except ReadError:
             raise

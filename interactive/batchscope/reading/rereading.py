@@ -45,6 +45,8 @@ class Rereading(Reading):
         return value
 
     def fetch(self, index: int) -> Any:
+        if index in self.reader.lethal:
+            raise RuntimeError("It has crashed or hung a process, so it is not read in this one.")
         value = self.reader.dataset[index]
         for _, leaf in leaves(value):
             if isinstance(leaf, Image.Image):

@@ -24,11 +24,14 @@ class RunFolderError(RuntimeError, ValueError):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    """Of the ranks that share one, only the leader `writes`. It `locks`, unless a kernel does so for it."""
+
+    def __init__(self, path: Path, writes: bool = True, locks: bool = True) -> None:
         self.path = path.expanduser().absolute()  # a notebook may change directory while it trains
         self.checkpoints = CheckpointShelf(self.path / "checkpoints")
         self._settings, self._lock = self.path / "run.json", self.path / "lock"
-        self._lock_depth = 0
+        self.live, self.writes = self.path / "live", writes
+        self._lock_depth = 0 if writes and locks else 1
 
     @classmethod
     def new(cls, parent: Path) -> "RunFolder":
@@ -68,6 +71,8 @@ class RunFolder:
         return self.settings()["id"] if self.holds_a_run() else None
 
     def write_settings(self, settings: dict[str, Any]) -> None:
+        if not self.writes:
+            return
         with written_aside(self._settings) as file:
             file.write(json.dumps({"batchscope_format": FORMAT, **settings}, indent=2).encode())
 
@@ -80,10 +85,10 @@ class RunFolder:
         return journal
 
     def blank_journal(self, rank: int = 0) -> Journal:
-        return Journal(self.path / "journal" / f"rank-{rank}")
+        return Journal(self.path / "journal" / f"rank-{rank}", self.writes)
 
     def clear(self) -> None:
-        for name in _CONTENTS:
+        for name in (*_CONTENTS, "live") if self.writes else ():
             shutil.rmtree(self.path / name, ignore_errors=True)
 
     def copy_from(self, other: "RunFolder") -> None:

@@ -44,8 +44,8 @@ class StepDetails:
 class Journal:
     """Any process may read and `catch_up`. Only the holder of the folder's lock may `flush`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, writes: bool = True) -> None:
+        self.path, self._writes = path, writes
         self.history = History()
         self.events: list[Event] = []
         self._series: dict[str, int] = {}
@@ -70,7 +70,7 @@ class Journal:
 
     def has_moved_on(self) -> bool:
         """Whether someone else has written since this journal last read or wrote."""
-        return b"\n" in self._unseen(_EVENTS)
+        return self._writes and b"\n" in self._unseen(_EVENTS)
 
     def of_kind(self, kind: str) -> list[Event]:
         return [event for event in self.events if event["event"] == kind]
@@ -80,7 +80,7 @@ class Journal:
 
     def details(self, step: int) -> StepDetails | None:
         found = self.history.at(_DETAILS_AT, step)
-        if found is None:
+        if found is None or not self._writes:
             return None
         offset, written = int(found), self._seen[_DETAILS]
         if offset >= written:
@@ -125,7 +125,9 @@ class Journal:
 
     def flush(self, durably: bool = False) -> None:
         for name, unwritten in self._unwritten.items():
-            if not unwritten and not durably:
+            if not self._writes:
+                unwritten.clear()
+            if not self._writes or not (unwritten or durably):
                 continue
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / name).open("ab") as file:

@@ -42,6 +42,22 @@ def workers(given: Any) -> int | str:
     return int(given)
 
 
+def processes(given: Any, crew_size: int) -> int:
+    if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 0:
+        raise ValueError(
+            f"`processes` must be 0, or the number of processes that are to train, not {given!r}."
+        )
+    if given and crew_size > 1:
+        raise ValueError("Under torchrun the processes are there already, so leave `processes` out.")
+    return int(given)
+
+
+def seconds(given: Any, name: str) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real) or not float(given) > 0:
+        raise ValueError(f"`{name}` must be a number of seconds above 0, not {given!r}.")
+    return float(given)
+
+
 def on_fault(given: Any) -> str:
     if given not in ("pause", "skip"):
         raise ValueError(f'`on_fault` must be "pause" or "skip", not {given!r}.')

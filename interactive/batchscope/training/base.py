@@ -15,6 +15,7 @@ from ..store.folder import RunFolder
 from ..store.history import History
 from ..store.journal import Journal
 from .progress import Progress
+from .ranks import Rank, ranks_in
 from .spans import positive
 
 if TYPE_CHECKING:
@@ -75,6 +76,11 @@ class BaseRun(ABC):
         """The samples that have been set aside."""
         skips = self._journal.of_kind("skip")
         return list(dict.fromkeys(sample for event in skips for sample in samples_in(event)))
+
+    @property
+    def ranks(self) -> list[Rank]:
+        """What each process that trains, or trained last, has said of itself."""
+        return ranks_in(self._folder.live)
 
     @property
     def exhibits(self) -> list[Exhibit]:

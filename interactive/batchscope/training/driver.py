@@ -6,23 +6,28 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from ..diagnosis.fault import TrainingError
 from ..store.folder import RunFolderError
 from ..turns import Turns
 from . import takeover
+from .crew import CutOffError, RankError
 from .faults import Faults
 from .interrupts import interrupts_deferred
-from .loop import Trainer
+from .lookout import looked_after
+from .loop import NotFiniteError, Trainer
+from .mishaps import last_words
 from .replay import Replay
 
 
 class Driver:
     """Starts and stops the loop. From `start` until it ends, the folder is locked."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: Trainer, parent: int | None = None) -> None:
+        """`parent` is the kernel, if this process trains for one."""
+        self.trainer, self._parent = trainer, parent
+        self.was_terminated = False
         self.turns = Turns()
         self.faults = Faults(trainer, self.replay)
         self.error: TrainingError | None = None
@@ -41,6 +46,20 @@ class Driver:
         if self._running:
             return "running"
         return self._resting_state()
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.trainer.crew.size} ranks on " * (self.trainer.crew.size > 1) + str(
+            self.trainer.learner.hardware
+        )
+
+    @property
+    def memory(self) -> int | None:
+        return self.trainer.learner.hardware.memory()
+
+    @property
+    def ranks(self) -> int:
+        return self.trainer.crew.size
 
     @property
     def is_training_thread(self) -> bool:
@@ -114,10 +133,17 @@ class Driver:
     def wait(self, timeout: float | None = None) -> bool:
         return self.is_training_thread or self._stopped.wait(timeout)
 
+    def use_precision(self, precision: str) -> None:
+        """For processes that choose their hardware themselves."""
+
+    def holding(self) -> AbstractContextManager[None]:
+        """Holds the model, as it is after the newest step."""
+        return self.turns.take()
+
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Holds the model and the folder, and writes what the block notes in the journal."""
-        with self.turns.take():
+        with self.holding():
             self._claim()
             try:
                 yield
@@ -131,15 +157,14 @@ class Driver:
         trainer, first = self.trainer, self.trainer.step
         self._thread = threading.current_thread()
         try:
-            with self.turns.take():
+            with self.turns.take(), ExitStack() as watched:
                 try:
-                    trainer.begin()
+                    watched.enter_context(self._looked_after())
+                    trainer.begin(self.ranks)
                     while not self._guarded(self._train_on) and self.error is None:
                         pass  # a fault has been dealt with
                 finally:
-                    # Weights that have blown up are no use, and would crowd out a good checkpoint.
-                    if self.error is None or self.error.fault.kind not in ("divergence", "device"):
-                        self._guarded(trainer.save)
+                    self._save_at_last()
                     self._stop(trainer.step - first)
             self.on_stop()
         finally:
@@ -147,6 +172,20 @@ class Driver:
                 self._thread = None
                 if not self._running:
                     self._stopped.set()
+
+    def _looked_after(self) -> AbstractContextManager[None]:
+        def terminate() -> None:
+            self.was_terminated = self._pausing = True
+
+        return looked_after(self.trainer, self._parent, terminate)
+
+    def _save_at_last(self) -> None:
+        """Weights that have blown up are no use, and would crowd out a good checkpoint."""
+        if self.retirement:
+            with suppress(Exception):  # its device may be ruined
+                self.trainer.save()
+        elif self.error is None or self.error.fault.kind not in ("divergence", "device"):
+            self._guarded(self.trainer.save)
 
     def _train_on(self) -> None:
         self.faults.look_ahead()
@@ -161,8 +200,24 @@ class Driver:
         else:
             return True
         # Outside the handler, or every error in a replay would be chained to this one.
-        self.error = self.error or self.faults.meet(caught, self.on_break)
+        self.error = self.error or self._meet(caught)
         return False
+
+    def _meet(self, error: Exception) -> TrainingError | None:
+        trainer = self.trainer
+        is_shared = isinstance(error, RankError | NotFiniteError) or trainer.phase == "updating"
+        is_alone = trainer.crew.size > 1 and not is_shared
+        if not is_alone and not (self._parent and trainer.learner.hardware.is_ruined()):
+            try:
+                return self.faults.meet(error, self.on_break)
+            except CutOffError as cut_off:
+                error = cut_off
+        self.retirement = "This process can't go on with the others. Start the job again with resume=True."
+        raised = TrainingError(last_words(trainer, error))
+        raised.__cause__ = error
+        if self._parent is None:
+            self.faults.record(raised.fault)
+        return raised
 
     def _stop(self, steps: int) -> None:
         model = self.trainer.learner.model
@@ -174,7 +229,7 @@ class Driver:
         self._running = False
 
     def _should_stop(self, step: int) -> bool:
-        return self._pausing or (self.goal is not None and step >= self.goal)
+        return self.trainer.crew.agreed(self._pausing) or (self.goal is not None and step >= self.goal)
 
     def _take_a_break(self) -> None:
         self.turns.give_way()
@@ -199,13 +254,12 @@ class Driver:
             )
 
     def _note_state(self, state: str) -> None:
-        if state != "ready":
-            hardware = str(self.trainer.learner.hardware)
+        if state != "ready" and (self._parent is None or state == "running"):  # a kernel says the rest
             self.trainer.journal.note(
                 "state",
                 state=state,
                 step=self.trainer.step,
-                hardware=hardware,
+                hardware=self.hardware,
                 pid=os.getpid(),
                 host=socket.gethostname(),
             )

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .. import pulses
 from ..reading.order import Request
 from ..reading.reader import Part
 from ..reading.seeds import derive, globals_kept
@@ -44,6 +45,8 @@ class Batches:
         for self.in_hand in self.requests:  # noqa: B020
             with globals_kept():  # as if workers had read it
                 (part,) = next(batches)
+            pulses.active().hold(part.indices)
+            pulses.mark(-1, b"", "")
             yield self.to_device(part.data)
         self.in_hand = None
 

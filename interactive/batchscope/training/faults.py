@@ -1,7 +1,7 @@
 """What a run does about an error in its loop: it has it diagnosed, records it, and perhaps carries on."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..diagnosis.case import diagnose
+from ..diagnosis.crashes import CrashError
 from ..diagnosis.divergence import Past
 from ..diagnosis.fault import Fault, TrainingError, to_json
 from ..diagnosis.incident import Draft, Incident
@@ -16,7 +17,12 @@ from ..diagnosis.preflight import preflight
 from ..diagnosis.stale import stale_code
 from ..diagnosis.trial import Clock
 from ..notices import counted, say, warn
+from ..reading.feed import WorkerLostError
 from ..reading.reader import ReadError
+from ..samples import SampleRef
+from ..store.journal import Event
+from . import mishaps
+from .crew import RankError
 from .hardware import Hardware
 from .loop import NotFiniteError, Trainer
 from .replay import Replay
@@ -44,6 +50,7 @@ class Faults:
     @property
     def doing(self) -> str:
         return {
+            "starting": "starting the processes",
             "checking": "trying what would otherwise fail late",
             "diagnosing": f"looking for the cause of a fault: replay {self._replays:,}",
         }.get(self._trainer.phase, "")
@@ -67,27 +74,61 @@ class Faults:
         trainer = self._trainer
         if self.is_cleared or trainer.step:
             return
+        trainer.crew.by_leader(self._look_ahead)
+        self.is_cleared = True
+
+    def _look_ahead(self) -> None:
+        trainer = self._trainer
         trainer.save()
         trainer.folder.checkpoints.verify(0)
+        trainer.try_workers()
         trainer.phase = "checking"
-        for found in preflight(self._replay(), _PREFLIGHT_SECONDS, trainer.plan.course.length):
+        replay = replace(self._replay(), is_wary=False)  # a sample may have been mended
+        for found in preflight(replay, _PREFLIGHT_SECONDS, trainer.plan.course.length):
             if isinstance(found, Incident) or found.severity == "error":
                 raise ForeseenError(found)
             if not any(
                 event["fault"]["headline"] == found.headline for event in trainer.journal.of_kind("fault")
             ):
-                self._record(found)
+                self.record(found)
                 warn(str(found).removeprefix("warning: "))
-        self.is_cleared = True
 
     def meet(self, error: Exception, on_replay: Callable[[], None]) -> TrainingError | None:
         """Records the fault. `None` if it has been dealt with, so that training goes on."""
-        trainer, found = (
-            self._trainer,
-            error.found if isinstance(error, ForeseenError) else self._incident(error),
-        )
-        self.incident = None
-        if isinstance(found, Fault):
+        trainer, self.incident = self._trainer, None
+        trainer.dismiss_workers()
+
+        def settled() -> tuple[Fault, list[Event]]:
+            known = len(trainer.journal.events)
+            return self._settled(error, on_replay), trainer.journal.events[known:]
+
+        fault, events = trainer.crew.by_leader(settled)
+        if not trainer.crew.is_leader:
+            for event in events:
+                trainer.journal.note(event.pop("event"), **event)
+            trainer.plan.reread(trainer.journal, trainer.learner.task)
+        if fault.severity == "warning":
+            return None
+        raised = TrainingError(fault)
+        raised.__cause__ = self.incident.error if self.incident else None
+        return raised
+
+    def record(self, fault: Fault, lethal: Sequence[SampleRef] = ()) -> None:
+        places = places_of(fault.samples, self._trainer.plan.order)
+        more = {"lethal": list(map(vars, lethal))} if lethal else {}
+        self._trainer.journal.note("fault", fault=to_json(fault), places=places, **more)
+
+    def _settled(self, error: BaseException, on_replay: Callable[[], None]) -> Fault:
+        trainer, rank, lethal = self._trainer, None, ()
+        if isinstance(error, RankError):
+            rank, trainer.phase, error = error.rank, error.phase, error.error
+        if isinstance(error, CrashError | WorkerLostError):
+            trainer.phase = "diagnosing"
+            fault, lethal = mishaps.examined(trainer, self._replay, error)  # type: ignore[assignment]
+            fault = fault if fault.severity == "warning" else self._after_a_crash(fault)
+        elif isinstance(
+            found := error.found if isinstance(error, ForeseenError) else self._incident(error, rank), Fault
+        ):
             fault = replace(
                 found, step=0, help=(*found.help, "then run.train(); or give Run preflight=False")
             )
@@ -99,26 +140,33 @@ class Faults:
                 self._advise(found, draft)
             epoch = trainer.step // trainer.plan.order.steps_per_epoch
             fault = draft.finished(found, epoch=epoch, severity="warning" if is_mended else "error")
-        self._record(fault)
-        if fault.severity == "warning":
-            return None
-        raised = TrainingError(fault)
-        raised.__cause__ = getattr(found, "error", None)
-        return raised
+        self.record(fault, lethal)
+        return fault
 
-    def _record(self, fault: Fault) -> None:
-        places = places_of(fault.samples, self._trainer.plan.order)
-        self._trainer.journal.note("fault", fault=to_json(fault), places=places)
+    def _after_a_crash(self, fault: Fault) -> Fault:
+        incident = Incident(fault.kind, self._trainer.step)
+        draft = Draft(
+            fault.kind, fault.headline, samples=fault.samples, notes=list(fault.notes), help=list(fault.help)
+        )
+        if not (is_mended := self._mend(incident, draft)):
+            self._advise(incident, draft)
+        return replace(
+            fault,
+            severity="warning" if is_mended else "error",
+            notes=tuple(draft.notes),
+            help=tuple(draft.help),
+        )
 
-    def _incident(self, error: Exception) -> Incident:
+    def _incident(self, error: BaseException, rank: int | None) -> Incident:
         trainer, step = self._trainer, self._trainer.step
         if isinstance(error, NotFiniteError):
+            rank = trainer.parallel.unsound_rank if trainer.parallel else None
             losses = {
                 name: value for (kind, name), value in error.numbers.items() if kind in ("loss", "term")
             }
-            return Incident("not_finite", step, trainer.plan.request(step), losses=losses)
+            return Incident("not_finite", step, trainer.plan.request(step), losses=losses, rank=rank)
         kind = _KINDS.get(trainer.phase, "storage" if trainer.phase == "saving" else "run")
-        incident = Incident(kind, step, error=error)
+        incident = Incident(kind, step, error=error, rank=rank)
         if isinstance(error, ReadError):
             incident = replace(incident, error=error.__cause__, stage=error.stage)
         if kind == "evaluation":
@@ -142,7 +190,7 @@ class Faults:
         trainer.learner.drop_gradients()
         past = Past(trainer.journal.history, trainer.folder.checkpoints, trainer.plan.base_rate(trainer.step))
         with suppress(Exception):  # the data set may have changed its size
-            return diagnose(self._replay(), incident, clock, past)
+            return diagnose(replace(self._replay(), is_wary=False), incident, clock, past)
         return Draft.of(incident)
 
     def _after_ruin(self, incident: Incident, clock: Clock) -> Draft:

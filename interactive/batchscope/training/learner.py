@@ -19,6 +19,7 @@ from .layers import Freezer, Modes, Weights, modes_kept, weights_swapped
 from .losses import Losses, call_loss
 from .optimizers import NamedOptimizer
 from .options import Recipe
+from .tally import Tally
 from .task import Task
 
 
@@ -54,34 +55,36 @@ class Learner:
         # A fused optimiser obeys a flag on the device, so the host need not wait for each step's verdict.
         self.runs_ahead = hardware.device.type == "cuda" and self.optimizer.is_fused
         self._clip = recipe.updates.clip
-        self._outside = {*self.optimizer.parameters.values()} - {*self.model.parameters()}
-        self._everything = [*self.model.parameters(), *self._outside]
+        self.recipe = recipe
+        self.outside = [weight for name, weight in self.optimizer.parameters.items() if name[0] == "#"]
+        self._everything = [*self.model.parameters(), *self.outside]
         self._halted: Tensor | None = None
         self._gradients_seen = 0
 
     def is_current(self, task: Task) -> bool:
         """False once the model, or a layer of it, has been replaced."""
         now = {*task.model.parameters(), *task.model.modules()}
-        return task is self.task and now | self._outside == {*self._everything, *self._layers}
+        return task is self.task and now | {*self.outside} == {*self._everything, *self._layers}
 
     def backward(self, batch: list[Part], step: int) -> Outcome:
         """Leaves the batch's gradients in the model, and changes nothing else but buffers."""
+        self.begin(step)
+        samples, tally = sum(len(part.indices) for part in batch), Tally()
+        for number, part in enumerate(batch):
+            self.scaled_loss(part, step, number, len(part.indices) / samples, tally).backward()
+        return self.judged(tally)
+
+    def begin(self, step: int) -> None:
         self.freezer.apply(step)
         self.buffers.take()
         self.drop_gradients()
-        samples = sum(len(part.indices) for part in batch)
-        numbers: dict[tuple[str, str], Tensor] = {}
-        sample_losses = []
-        for number, part in enumerate(batch):
-            losses = self.losses(part, derive(self.seed, "model", step, number))
-            share = len(part.indices) / samples
-            total = losses.total if share == 1 else losses.total * share
-            (self.scaler.scale(total) if self.scaler else total).backward()
-            for key, value in _numbers_in(losses):
-                numbers[key] = value if share == 1 else numbers.get(key, 0) + value.float() * share
-            if losses.per_sample is not None:
-                sample_losses.append(losses.per_sample)
-        return self._judged(numbers, torch.cat(sample_losses) if len(sample_losses) == len(batch) else None)
+
+    def scaled_loss(self, part: Part, step: int, number: int, share: float, tally: Tally) -> Tensor:
+        """`share` is the part's of the batch."""
+        losses = self.losses(part, derive(self.seed, "model", step, number))
+        tally.add(losses, share)
+        total = losses.total if share == 1 else losses.total * share
+        return self.scaler.scale(total) if self.scaler else total
 
     def losses(self, part: Part, seed: int) -> Losses:
         data = self.task.to_device(part.data, self.hardware.move)
@@ -170,7 +173,8 @@ class Learner:
         if self.scaler and state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
-    def _judged(self, numbers: dict[tuple[str, str], Tensor], sample_losses: Tensor | None) -> Outcome:
+    def judged(self, tally: Tally) -> Outcome:
+        numbers = tally.numbers
         if self.scaler:
             self.scaler.unscale_(self.optimizer.torch)
         grads = gradients.gradients_of(self.optimizer.parameters.values())
@@ -184,7 +188,7 @@ class Learner:
             self.scaler.update()
         if self._clip:
             gradients.clip(grads, norm, self._clip)
-        return Outcome(numbers, sample_losses, sound, overflowed, len(grads))
+        return Outcome(numbers, tally.per_sample(), sound, overflowed, len(grads))
 
     def _update_unless(self, halted: Tensor, outcome: Outcome, step: int, rate: float) -> None:
         self.buffers.restore_if(halted)
@@ -193,11 +197,3 @@ class Learner:
         )
         if self.average:
             self.average.update(step, unless=halted)
-
-
-def _numbers_in(losses: Losses) -> Iterator[tuple[tuple[str, str], Tensor]]:
-    yield ("loss", "loss"), losses.total.detach()
-    for name, value in losses.terms.items():
-        yield ("term", name), value.detach()
-    for name, value in losses.logged.items():
-        yield ("logged", name), value

@@ -1,24 +1,32 @@
 """The training loop."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import torch
 
 from ..diagnosis.divergence import last_calm_step
-from ..reading.feed import Feed
+from ..pulses import Pulse
+from ..reading.feed import Feed, Watch
 from ..reading.order import Order, in_turn
+from ..reading.reader import Part, ReadError
+from ..reading.sources import source_of
+from ..samples import SampleRef
 from ..store.checkpoints import State
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from . import evaluation
 from .buffers import BufferSnapshot
+from .crew import Crew, Ranks
 from .hardware import Hardware
-from .learner import Learner
+from .learner import Learner, Outcome
 from .options import Checkpoints, Evaluation, Recipe
-from .plan import Plan
+from .parallel import Parallel
+from .plan import Plan, samples_per_pass
 from .records import Pending, Recorder, fetch
 from .saving import SaveClock
 from .schedules import Plateau
@@ -48,14 +56,17 @@ class Options:
     on_fault: str
     most_skipped: int | None
     preflight: bool
+    hang_seconds: float
 
 
 class Trainer:
     """Steps, evaluates and saves. Whatever it raises, the model is as it was after `step` steps."""
 
     def __init__(
-        self, learner: Learner, plan: Plan, folder: RunFolder, journal: Journal, options: Options
+        self, learner: Learner, plan: Plan, folder: RunFolder, journal: Journal, options: Options, crew: Crew
     ) -> None:
+        self.crew, self.pulse = crew, Pulse()
+        self.parallel: Parallel | None = None
         self.learner, self.plan, self.options = learner, plan, options
         self.folder, self.journal = folder, journal
         self.step = self.last_begun = 0
@@ -68,7 +79,21 @@ class Trainer:
         self._save_clock = SaveClock(options.checkpoints, plan.order.steps_per_epoch)
         self._pending: list[Pending] = []
         self._saved_step: int | None = None
-        self._next_break = self._next_flush = 0.0
+        self._next_break = self._next_flush = self._read_at = 0.0
+
+    @property
+    def phase(self) -> str:
+        return self._phase
+
+    @phase.setter
+    def phase(self, phase: str) -> None:
+        self._phase = phase
+        self.pulse.at(max(self.last_begun, self.step), self.step, phase)
+
+    def refer(self, index: int, split: str) -> SampleRef:
+        dataset = self.learner.task.train if split == "train" else self.learner.task.val
+        is_there = dataset is not None and index < len(dataset)
+        return SampleRef(index, source_of(dataset, index) if is_there else f"sample {index}", split)
 
     def train(self, should_stop: Callable[[int], bool], take_a_break: Callable[[], None]) -> None:
         """`take_a_break` is called between steps, at times when others may use the model."""
@@ -94,14 +119,11 @@ class Trainer:
 
     def _take_step(self, step: int) -> None:
         learner, clock = self.learner, time.perf_counter
-        self.phase, self.last_begun = "reading", step
-        supply = self._supply()
-        started = clock()
-        batch = supply.batch(step, self.plan.course.length)
-        read = clock()
+        self.last_begun, self.phase = step, "reading"
+        supply, started = self._supply(), clock()
+        batch = None if self.parallel else self._read(step)
         try:
-            self.phase = "computing"
-            outcome = learner.backward(batch, step)
+            batch, outcome = self._backward(batch, step)
             self.phase = "updating"
             rate = self.plan.rate(step, self.scores.plateaus)
         except BaseException:
@@ -113,11 +135,35 @@ class Trainer:
         except BaseException:
             self._undo_update(half_done=learner.version() != version)
             raise
-        done = clock()
+        done, read = clock(), self._read_at
         self._pending.append(
             Pending.of(batch, outcome, lr=rate, step_seconds=done - started, wait_seconds=read - started)
         )
         supply.timed(read - started, done - read)
+
+    def _read(self, step: int) -> list[Part]:
+        batch = self._supply().batch(step, self.plan.course.length)
+        self.pulse.hold([index for part in batch for index in part.indices])
+        self._read_at = time.perf_counter()
+        return batch
+
+    def _backward(self, batch: list[Part] | None, step: int) -> tuple[list[Part], Outcome]:
+        """Ranks read in here, so that they can tell each other of a failure."""
+        if self.parallel is not None:
+            return self.parallel.backward(
+                self.plan.request(step), partial(self._read, step), partial(setattr, self, "phase")
+            )
+        assert batch is not None
+        self.phase = "computing"
+        return batch, self.learner.backward(batch, step)
+
+    def try_workers(self) -> None:
+        """If a sample of step 0 is going to crash a process, let that be a worker."""
+        if self._supply().workers:
+            self.phase = "reading"
+            with suppress(ReadError):
+                self._read(0)
+            self._supply().drop_prefetched()
 
     def _settle(self) -> None:
         """Records the pending steps, up to the first unsound one. The device held back all from there on."""
@@ -156,12 +202,7 @@ class Trainer:
     def _evaluate(self, take_a_break: Callable[[], None]) -> None:
         self._rest(take_a_break, "evaluating")
         started, task = time.perf_counter(), self.learner.task
-        feed = None
-        if task.val is not None:
-            feed = self._supply().validation(lambda: validation_reader(task, self.learner.seed, task.val))
-        self.phase, self.evaluated = "evaluating", self.batches_for_evaluation(feed)
-        with self.learner.evaluating() as evaluator:
-            results = evaluator.in_full(self.evaluated)
+        results = self.crew.by_leader(self._evaluation_results)
         self.phase, self.evaluated, criterion = "saving", None, evaluation.criterion(task)
         self._recorder.evaluation(self.step - 1, results, time.perf_counter() - started)
         self.scores.evaluated_step = self.step
@@ -170,11 +211,22 @@ class Trainer:
             plateau = schedule.patience if isinstance(schedule, Plateau) else None
             self.scores.enter(self.step, results[name], direction, self.options.evaluation.min_delta, plateau)
 
+    def _evaluation_results(self) -> dict[str, float]:
+        """Its numbers. Any text and pictures go straight into the folder."""
+        task, feed = self.learner.task, None
+        if task.val is not None:
+            feed = self._supply().validation(lambda: validation_reader(task, self.learner.seed, task.val))
+        self.phase, self.evaluated = "evaluating", self.batches_for_evaluation(feed)
+        with self.learner.evaluating() as evaluator:
+            results = evaluator.in_full(self.evaluated)
+        self.phase = "saving"
+        return self._recorder.exhibits(self.step - 1, results)
+
     def batches_for_evaluation(self, feed: Feed | None) -> evaluation.Batches:
-        task, most, move = self.learner.task, self.plan.order.batch_size, self.learner.hardware.move
+        task, move = self.learner.task, self.learner.hardware.move
         if feed is None:
             return evaluation.Batches((), [], lambda _: iter(()), move)
-        dataset, size = feed.reader.dataset, min(self.plan.course.at("micro_batch", self.step) or most, most)
+        dataset, size = feed.reader.dataset, samples_per_pass(self.step, self.plan.order, self.plan.course)
         skipped = self.plan.skips.at(self.step, "val") if dataset is task.val else frozenset()
         requests = list(in_turn(len(dataset), size, skipped))
         return evaluation.Batches(dataset, requests, feed.batches, lambda batch: task.to_device(batch, move))
@@ -190,6 +242,9 @@ class Trainer:
 
     def save(self) -> None:
         self.phase = "saving"
+        if not self.folder.writes:
+            self._saved_step = self.step
+            return
         state = {
             "step": self.step,
             "task": dict(self.learner.task.describe()),
@@ -215,7 +270,7 @@ class Trainer:
     def load(self, state: State) -> None:
         self.learner.load(state)
         self.scores = Scoreboard(**state["scores"])
-        self.step = self._saved_step = state["step"]
+        self.step = self.last_begun = self._saved_step = state["step"]
         self.journal.rewind(self.step)
 
     def refit(self, task: Task, recipe: Recipe, hardware: Hardware | None = None) -> None:
@@ -278,7 +333,14 @@ class Trainer:
         if self.supply is None:
             learner = self.learner
             reader = training_reader(learner.task, learner.seed, self.plan.order)
-            self.supply = Supply(reader, self.plan.request, learner.hardware, self.options.workers)
+            watch = Watch(self.folder.live, rank := self.crew.rank, self.options.hang_seconds)
+            self.supply = Supply(
+                reader,
+                lambda step: self.plan.request(step).for_rank(rank),
+                learner.hardware,
+                self.options.workers,
+                watch,
+            )
         return self.supply
 
     def dismiss_workers(self) -> None:
@@ -287,8 +349,17 @@ class Trainer:
             self.supply.close()
             self.supply = None
 
-    def begin(self) -> None:
+    def begin(self, ranks: int) -> None:
         self.learner.modes.enter_training()
+        self.last_begun = self.step
+        if (self.plan.course.at("ranks", self.step) or 1) != ranks or self.plan.course.at(
+            "ranks", math.inf
+        ) not in (None, ranks):
+            self.plan.course.change(self.step, "ranks", ranks)
+        if isinstance(self.crew, Ranks) and (
+            self.parallel is None or self.parallel.learner is not self.learner
+        ):
+            self.parallel, self.learner.runs_ahead = Parallel(self.crew, self.learner), False
         self._save_clock.restart()
         self._next_break = 0.0
 

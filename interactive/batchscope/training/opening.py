@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,14 @@ from typing import Any
 import torch
 
 from .. import __version__
+from ..diagnosis.fault import to_json
 from ..notices import listed, say
 from ..reading.order import Order
 from ..store.folder import RunFolder, RunFolderError
 from ..store.journal import Journal
+from .crew import Crew, RankError
 from .loop import Trainer
+from .mishaps import of_an_earlier_life
 from .settings import contradictions, model_contradictions
 from .skips import order_of
 from .task import Task
@@ -41,6 +44,27 @@ def find_folder(folder: PathLike | None, resume: bool | PathLike) -> RunFolder |
                 f"{found.path} already holds a run. Give resume=True to carry on with it, or another folder."
             )
     return found
+
+
+def shared_folder(crew: Crew, asked: RunFolder | None, open_it: Callable[[RunFolder], None]) -> RunFolder:
+    """The leader makes and opens it first, and then the others do."""
+    folder = asked
+
+    def lead() -> Path:
+        nonlocal folder
+        folder = asked or RunFolder.new(Path("runs"))
+        open_it(folder)
+        return folder.path
+
+    try:
+        path = crew.by_leader(lead)
+    except RankError as refusal:
+        raise refusal.error from None
+    if not crew.is_leader:
+        open_it(folder := RunFolder(path, writes=False))
+    crew.all_here()
+    assert folder is not None
+    return folder
 
 
 def order_to_resume(fresh: Order, task: Task, folder: RunFolder | None, resume: bool | PathLike) -> Order:
@@ -102,12 +126,19 @@ def resume(trainer: Trainer, settings: Mapping[str, Any], changeable: Mapping[st
         advice = "\nTo change the rate, resume first, then call run.set(lr=…)." * ("\n  - lr " in lines)
         raise RunFolderError(f"The run in {folder.path} can't be resumed with other settings:{lines}{advice}")
     recorded = trainer.journal.history.latest("loss")
+    crash = of_an_earlier_life(trainer)
     if state is not None:
         trainer.load(state)
     _give(trainer, changeable)
     lost = recorded[0] + 1 - trainer.step if recorded else 0
     again = f" The {lost:,} after its last checkpoint will be done again." if lost > 0 else ""
-    say(f"Resumed at step {trainer.step:,} of {trainer.plan.course.length:,}.{again}")
+    if crash is not None:
+        trainer.journal.note("fault", fault=to_json(crash))
+    if folder.writes:
+        say(
+            f"Resumed at step {trainer.step:,} of {trainer.plan.course.length:,}.{again}"
+            + f"\nThe last time, {str(crash).removeprefix('error: ')}" * bool(crash)
+        )
 
 
 def _give(trainer: Trainer, changeable: Mapping[str, Any]) -> None:

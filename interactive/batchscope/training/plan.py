@@ -4,13 +4,21 @@ import math
 from dataclasses import dataclass
 
 from ..reading.order import Order, Request
+from ..store.journal import Journal
 from .course import Course
 from .schedules import Plateau, Schedule, bound
 from .skips import Skips
+from .task import Task
 
 
 def request_of(step: int, order: Order, course: Course, skips: Skips) -> Request:
-    return order.request(step, course.at("micro_batch", step), skips.at(step), course.at("least_batch", step))
+    most, least = course.at("micro_batch", step), course.at("least_batch", step)
+    return order.request(step, most, skips.at(step), least, course.at("ranks", step) or 1)
+
+
+def samples_per_pass(step: int, order: Order, course: Course) -> int:
+    share = math.ceil(order.batch_size / (course.at("ranks", step) or 1))
+    return min(course.at("micro_batch", step) or share, share)
 
 
 @dataclass
@@ -26,6 +34,10 @@ class Plan:
 
     def request(self, step: int) -> Request:
         return request_of(step, self.order, self.course, self.skips)
+
+    def reread(self, journal: Journal, task: Task) -> None:
+        """Takes in the changes and skips that another process has noted."""
+        self.course, self.skips = Course(journal), Skips(journal, task)
 
     def rate(self, step: int, plateaus: int) -> float:
         # `set(lr=)` pins the rate at its step, where the schedule had the recorded multiplier.

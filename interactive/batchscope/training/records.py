@@ -53,16 +53,17 @@ class Recorder:
             details = StepDetails(details.checksums, details.shapes, losses.float().numpy(force=True))
         self._journal.record_step(step, numbers, self._kinds, details)
 
-    def evaluation(self, step: int, results: Mapping[str, Any], seconds: float) -> None:
-        if self._journal.history.at("eval_seconds", step) is not None:
-            return  # recorded before a crash, after the checkpoint
-        numbers = {}
+    def exhibits(self, step: int, results: Mapping[str, Any]) -> dict[str, float]:
+        """Saves those of an evaluation's results that are no numbers, and returns the rest."""
         for name, value in results.items():
-            if isinstance(value, float):
-                numbers[self._series("score", name)] = value
-            else:
+            if not isinstance(value, float):
                 save_exhibit(self._folder.path, self._journal, name, step, value)
-        self._journal.record(step, {**numbers, "eval_seconds": seconds}, self._kinds)
+        return {name: value for name, value in results.items() if isinstance(value, float)}
+
+    def evaluation(self, step: int, scores: Mapping[str, float], seconds: float) -> None:
+        if self._journal.history.at("eval_seconds", step) is None:  # or it was, just before a crash
+            numbers = {self._series("score", name): value for name, value in scores.items()}
+            self._journal.record(step, {**numbers, "eval_seconds": seconds}, self._kinds)
 
     def _series(self, kind: str, name: str) -> str:
         """Its own name, unless that is taken: `accuracy` may be both logged and evaluated."""

@@ -30,7 +30,7 @@ from .gradients import gradients_of, norm_of
 from .hardware import Hardware
 from .layers import Weights, weights_swapped
 from .losses import Losses, call_loss
-from .plan import request_of
+from .plan import request_of, samples_per_pass
 from .progress import pace
 from .skips import Skips
 from .task import Task, training_reader, validation_reader
@@ -44,6 +44,7 @@ class Replay:
     enter_training: Puts the model's layers in the modes in which they train.
     weights: Gives those to use, where they are not the model's own.
     collates: False for a data set on its own, whose samples need not stack.
+    is_wary: Whether to leave unread the samples that have killed a process.
     """
 
     task: Task
@@ -54,6 +55,7 @@ class Replay:
     enter_training: Callable[[], object] = lambda: None
     weights: Callable[[], Weights | None] = lambda: None
     collates: bool = True
+    is_wary: bool = True
     _read: tuple[int, Course, Skips] | None = field(default=None, init=False)
 
     # Steps
@@ -87,9 +89,9 @@ class Replay:
 
     @property
     def samples_per_pass(self) -> int:
-        return min(
-            self._setting("micro_batch", self.newest + 1) or self.order.batch_size, self.order.batch_size
-        )
+        if self.journal is None:
+            return self.order.batch_size
+        return samples_per_pass(self.newest + 1, self.order, self._course_and_skips()[0])
 
     def checked(self, step: int | None) -> int:
         if step is None:
@@ -133,17 +135,31 @@ class Replay:
             self._read = len(journal.events), Course(journal), Skips(journal, self.task)
         return self._read[1:]
 
-    def _setting(self, name: str, step: int) -> Any:
-        return self._course_and_skips()[0].at(name, step) if self.journal else None
+    def _lethal(self, split: str) -> frozenset[int]:
+        """Samples that have killed a process, until the run has gone on with them."""
+        events = self.journal().of_kind("fault") if self.journal else []
+        if not any(event.get("lethal") for event in events):
+            return frozenset()
+        spared = self.skipped(split)
+        return frozenset(
+            sample["index"]
+            for event in events
+            for sample in event.get("lethal", ())
+            if sample["split"] == split
+            and (sample["index"] in spared or self.newest <= event["fault"]["step"])
+        )
 
     # Reading
 
     def reader(self, split: str = "train") -> Reader:
         if split == "train":
-            return training_reader(self.task, self.order.seed, self.order)
-        if split != "val" or self.task.val is None:
+            reader = training_reader(self.task, self.order.seed, self.order)
+        elif split != "val" or self.task.val is None:
             raise ValueError(f'`split` must be "train", or "val" if the task has one, not {split!r}.')
-        return validation_reader(self.task, self.order.seed, self.task.val)
+        else:
+            reader = validation_reader(self.task, self.order.seed, self.task.val)
+        reader.lethal = self._lethal(split) if self.is_wary else frozenset()
+        return reader
 
     def plain_reader(self, split: str) -> Reader:
         """Without augmentation, as far as the task tells what that is."""

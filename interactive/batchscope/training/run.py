@@ -1,9 +1,9 @@
 """`Run`: one training of a task, which can be paused, changed and resumed."""
 
+import signal
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ from ..store.journal import Journal
 from . import arguments, opening, takeover
 from .base import BaseRun
 from .course import Course
+from .crew import crew_here
 from .driver import Driver
 from .hardware import Hardware, warn_of_idle_gpu
 from .interrupts import pausing_on_interrupt
@@ -59,6 +60,8 @@ class Run(BaseRun):
         on_fault: "pause", or "skip", which sets culprits aside and goes on.
         most_skipped: How many samples "skip" may set aside. Left out: 5% or 10, but no more than half.
         preflight: Whether to try, before step 0, what would otherwise fail late.
+        processes: 1 trains in a child process, whose crash spares this one. More share each batch.
+        hang_seconds: For how long a rank or a worker may stand still.
     """
 
     def __init__(
@@ -84,6 +87,8 @@ class Run(BaseRun):
         on_fault: str = "pause",
         most_skipped: int | None = None,
         preflight: bool = True,
+        processes: int = 0,
+        hang_seconds: float = 600,
     ) -> None:
         arguments.check_task(task)
         own, self._given_optimizer = task.recipe(), optimizer
@@ -100,6 +105,7 @@ class Run(BaseRun):
             arguments.on_fault(on_fault),
             None if most_skipped is None else positive(most_skipped, "most_skipped"),
             preflight,
+            arguments.seconds(hang_seconds, "hang_seconds"),
         )
         order = Order(
             len(task.train),
@@ -118,22 +124,27 @@ class Run(BaseRun):
         arguments.check_scores(task, recipe.schedule, options.evaluation)
         lr = None if lr is None else arguments.rate(lr)
         bound(recipe.schedule, order.steps_per_epoch)
-        hardware = Hardware.choose(device, precision, recipe.tuned)
+        crew = crew_here(device, options.hang_seconds)
+        processes = arguments.processes(processes, crew.size)
+        hardware = Hardware.choose("cpu" if processes else crew.device(device), precision, recipe.tuned)
 
         rivals = takeover.rivals(task.model, asked)
         for rival in rivals:
             rival.pause()
         learner = Learner(task, recipe, hardware, order.seed, order.steps_per_epoch)
         rate = learner.optimizer.rate if lr is None else lr
-        self._folder = asked or RunFolder.new(Path("runs"))
-        with self._folder.locked():
-            resuming = opening.bring_in(self._folder, resume)
-            journal = self._folder.journal() if resuming else self._folder.blank_journal()
-            plan = Plan(order, Course(journal), Skips(journal, task), recipe.schedule, rate)
-            self._trainer = Trainer(learner, plan, self._folder, journal, options)
-            begin = opening.resume if resuming else opening.start
-            begin(self._trainer, fixed_settings(learner, plan, recipe), changeable)
-            self._driver = Driver(self._trainer)
+
+        def open_folder(folder: RunFolder) -> None:
+            with folder.locked():
+                resuming = opening.bring_in(folder, resume)
+                journal = folder.journal() if resuming else folder.blank_journal()
+                plan = Plan(order, Course(journal), Skips(journal, task), recipe.schedule, rate)
+                self._trainer = Trainer(learner, plan, folder, journal, options, crew)
+                begin = opening.resume if resuming else opening.start
+                begin(self._trainer, fixed_settings(learner, plan, recipe), changeable)
+                self._driver = _driver_of(self._trainer, processes, device, precision)
+
+        self._folder = opening.shared_folder(crew, asked, open_folder)
 
         for rival in rivals:
             rival._retire("A newer Run has taken over this one's model or folder. Use that one.")
@@ -143,7 +154,8 @@ class Run(BaseRun):
                 f"This model has been trained already, for {counted(trained, 'step')}. The new run starts "
                 "from those weights: build the task again to start from scratch."
             )
-        warn_of_idle_gpu(hardware)
+        if not processes:
+            warn_of_idle_gpu(hardware)
 
     # Driving
 
@@ -169,7 +181,7 @@ class Run(BaseRun):
                 with driver.turns.take():
                     driver.refuse_if_retired()
                     self._refit(self.task)
-                    driver.faults.tell_of_edits(is_retry=self.state == "faulted")
+                    driver.faults.tell_of_edits(is_retry=self.state == "faulted" and type(driver) is Driver)
                     driver.start(steps)
                 (driver.train_here if wait else driver.train_in_background)()
             else:
@@ -232,6 +244,7 @@ class Run(BaseRun):
                 plan.course.change(step, name, width)
             if hardware is not None:
                 self._refit(self.task, hardware)
+                self._driver.use_precision(str(precision))
             if trainer.supply is not None and (widths or epochs or steps):
                 trainer.supply.drop_prefetched()
 
@@ -258,7 +271,7 @@ class Run(BaseRun):
         """
         rate = None if lr is None else arguments.rate(lr)
         self.pause()
-        fault = next((each for each in self.faults[-1:] if each.step == self.step), None)
+        fault = self.fault or next((each for each in self.faults[-1:] if each.step == self.step), None)
         if step is None and (step := fault.checkpoint if fault else None) is None:
             step = max((each for each in self._folder.checkpoints.steps() if each < self.step), default=0)
         with self._driver.changing():
@@ -307,15 +320,15 @@ class Run(BaseRun):
             evaluating=trainer.phase == "evaluating",
             doing=self._driver.faults.doing,
             lr=trainer.current_rate(),
-            hardware=str(trainer.learner.hardware),
-            memory=trainer.learner.hardware.memory(),
+            hardware=self._driver.hardware,
+            memory=self._driver.memory,
             **pace(self.history, step, steps, order.epoch_size / order.steps_per_epoch),  # type: ignore[arg-type]
         )
 
     def evaluate(self, data: Any = None, *, which: str = "last") -> dict[str, Any]:
         """Scores the weights that `weights(which)` gives, on `data` or else on the task's `val`."""
         check_which(which)
-        with self._driver.turns.take():
+        with self._driver.holding():
             self._driver.refuse_if_retired()
             if self.state != "running":
                 self._refit(self.task)
@@ -330,7 +343,7 @@ class Run(BaseRun):
 
     def weights(self, which: str = "best") -> dict[str, Any]:
         check_which(which)
-        with self._driver.turns.take():
+        with self._driver.holding():
             best = self._trainer.scores.best_step if which == "best" else None
             state = None if best is None else self._folder.checkpoints.load(best)
             if state is None and self._driver.retirement and self.step:  # the model may be another run's now
@@ -362,6 +375,8 @@ class Run(BaseRun):
             self._view.refresh()
         if driver.error is not None:
             raise driver.error
+        if driver.was_terminated:
+            raise SystemExit(128 + signal.SIGTERM)
 
     def _pause_and_say(self) -> str:
         self.pause()
@@ -380,6 +395,14 @@ class Run(BaseRun):
     def _retire(self, reason: str) -> None:
         self._driver.retirement = self._driver.retirement or reason
         takeover.runs.discard(self)
+
+
+def _driver_of(trainer: Trainer, processes: int, device: str | torch.device, precision: str) -> Driver:
+    if not processes:
+        return Driver(trainer)
+    from ..processes.supervisor import Supervisor
+
+    return Supervisor(trainer, processes, device, precision)
 
 
 def _own_copy(value: Any) -> Any:

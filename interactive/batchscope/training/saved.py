@@ -5,6 +5,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..diagnosis.crashes import CrashError
+from ..diagnosis.fault import Fault
+from ..pulses import beats_in
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from .base import BaseRun
@@ -53,6 +56,19 @@ class SavedRun(BaseRun):
             # It may have stopped in good order between the two looks.
             return "crashed" if self._journal.latest("state") is event else self.state
         return event["state"]
+
+    @property
+    def fault(self) -> Fault | None:
+        """After a crash that nobody lived to record, it is worked out from the ranks' pulses."""
+        crash = CrashError.among(beats_in(self._folder.live)) if self.state == "crashed" else None
+        if crash is None:
+            return super().fault
+        return crash.fault(self.task and (lambda index, split: self._replay().reader(split).refer(index)))  # type: ignore[arg-type]
+
+    @property
+    def faults(self) -> list[Fault]:
+        unrecorded = self.fault if self.state == "crashed" else None
+        return [*super().faults, *filter(None, [unrecorded])]
 
     @property
     def step(self) -> int:

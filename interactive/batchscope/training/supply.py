@@ -1,10 +1,12 @@
 """Batches for one stretch of training, and the workers that read them."""
 
+import os
 from collections.abc import Callable, Iterator
 
-from ..reading.feed import Feed, usable_cores, workers_start_unasked
+from ..reading.feed import Feed, Watch, workers_start_unasked
 from ..reading.order import Request
 from ..reading.reader import Part, Reader
+from ..resources import usable_cores
 from .hardware import Hardware
 
 _TRIAL_STEPS = 4
@@ -15,9 +17,15 @@ class Supply:
     """With `workers="auto"` it reads a few steps itself, and calls in workers if that is what takes time."""
 
     def __init__(
-        self, reader: Reader, request: Callable[[int], Request], hardware: Hardware, workers: int | str
+        self,
+        reader: Reader,
+        request: Callable[[int], Request],
+        hardware: Hardware,
+        workers: int | str,
+        watch: Watch,
     ) -> None:
         self._request, self._hardware = request, hardware
+        self._watch = watch
         self._feed = self._feed_for(reader, workers if isinstance(workers, int) else 0)
         self._validation: Feed | None = None
         self._trial: list[tuple[float, float]] | None = [] if workers == "auto" else None
@@ -65,11 +73,12 @@ class Supply:
     def _workers_needed(self, reading: float, computing: float) -> int:
         if reading < _WORTH_A_WORKER or not workers_start_unasked():
             return 0
+        cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if self._hardware.device.type != "cpu":
-            return min(max(usable_cores() - 1, 1), 8)
+            return min(max(cores - 1, 1), 8)
         # On a CPU, workers take their cores from the model.
         share = reading / (reading + computing)
-        return min(round(usable_cores() * share), 8)
+        return min(round(cores * share), 8)
 
     def _feed_for(self, reader: Reader, workers: int) -> Feed:
-        return Feed(reader, workers, pin=self._hardware.device.type == "cuda")
+        return Feed(reader, workers, pin=self._hardware.device.type == "cuda", watch=self._watch)

@@ -19,7 +19,7 @@ function header(model, inspectors) {
   const facts = el("div", { className: "bs-facts" });
   const hint = el("div", { className: "bs-hint", role: "status" });
   const news = el("div", { className: "bs-hint" });
-  const fault = el("div");
+  const [fault, ranks] = [el("div"), el("table", { className: "bs-ranks" })];
   let shownFault = "";
 
   function showFault({ fault: found, controls: canAct, inspects }) {
@@ -30,7 +30,7 @@ function header(model, inspectors) {
     const actions = [
       button("Skip and carry on", () => press("skip"), { className: "bs-primary", hidden: !found.samples.length }),
       button("Retry", () => press("resume")),
-      button("Debug", () => inspectors.debug("debug_fault")),
+      button("Debug", () => inspectors.debug("debug_fault"), { hidden: found.isLethal }),
     ];
     fault.replaceChildren(faultCard(found, inspects ? inspectors : null, canAct ? actions : []));
   }
@@ -50,6 +50,7 @@ function header(model, inspectors) {
       ...status.facts.map(([figure, meaning]) => el("span", {}, el("b", {}, figure), ` ${meaning}`)),
       el("span", { className: "bs-hardware" }, status.hardware),
     );
+    ranks.replaceChildren(...status.ranks.map((row, i) => Object.assign(tableRow(i ? "td" : "th", row), { className: row[6] ? "bs-error" : "" })));
     showFault(status);
     for (const [element, text] of [[hint, status.hint], [news, status.news]]) {
       if (element.textContent !== text) element.textContent = text; // or a selection would be lost
@@ -58,7 +59,7 @@ function header(model, inspectors) {
   }
 
   const top = el("div", { className: "bs-top" }, state, place, controls);
-  return { element: el("div", {}, top, bar, facts, hint, news, fault), update };
+  return { element: el("div", {}, top, bar, facts, ranks, hint, news, fault), update };
 }
 
 function exhibit({ caption, text, png, table }, confusion) {

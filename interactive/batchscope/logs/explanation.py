@@ -1,0 +1,132 @@
+"""Orders a log's events by cause and time, not by loudness, and tells of the first."""
+
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from ..diagnosis.fault import Fault
+from ..notices import listed, shortened
+from .events import Event, events_in
+from .rules import Role, advice_for
+
+_RANK_IN_PATH = re.compile(r"(?:rank|workerlog|worker)[-_.]?(\d+)|(?:^|/)(\d+)/std(?:err|out)", re.IGNORECASE)
+_WIDEST = 200
+_MOST_FRAMES = _MOST_CONSEQUENCES = 4
+
+
+def explain(path: str | os.PathLike[str] | None = None, *, text: str | None = None) -> Fault | None:
+    """The first cause of the failure in a log, a folder of logs or some `text`. `None` if none shows."""
+    if (path is None) == (text is None):
+        raise TypeError("Give either a path or `text=`.")
+    if text is not None or (isinstance(path, str) and "\n" in path):
+        return explain_stream(
+            io.BytesIO(str(path if text is None else text).encode(errors="replace")), "the text"
+        )
+    return _fault_of(list(_events_at(Path(path or "").expanduser())))
+
+
+def explain_stream(stream: BinaryIO, name: str) -> Fault | None:
+    return _fault_of(list(events_in(stream, name, None)))
+
+
+def _events_at(path: Path) -> Iterator[Event]:
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    logs = [
+        file
+        for file in files
+        if _is_text(file) and (file == path or file.suffix not in (".py", ".ipynb", ".md", ".json", ".jsonl"))
+    ]
+    if not logs:
+        raise ValueError(
+            f"{path} {'holds no' if path.is_dir() else 'is no'} UTF-8 text. Unpack or convert it first."
+        )
+    for file in logs:
+        name = file.name if file == path else file.relative_to(path).as_posix()
+        rank = _RANK_IN_PATH.search(name)
+        with file.open("rb") as stream:
+            yield from events_in(stream, name, int(rank[1] or rank[2]) if rank else None)
+
+
+def _is_text(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b"\0" not in stream.read(256)
+
+
+def _fault_of(events: list[Event]) -> Fault | None:
+    fatal = [event for event in events if not event.was_survived]
+    if not fatal:
+        return None
+    role = min(event.role for event in fatal)
+    rivals = [event for event in fatal if event.role == role]
+    are_timed = all(event.time for event in rivals)
+    first = min(rivals, key=lambda event: event.time or ()) if are_timed else rivals[0]
+    rank = next(
+        (
+            each.rank
+            for each in (first, *fatal)
+            if each.rank is not None and (each is first or each.is_the_launchers)
+        ),
+        None,
+    )
+    when = f", at {first.time}" if first.time else ""
+    return Fault(
+        kind=first.kind,
+        headline=_brief(first.message),
+        rank=rank,
+        notes=(
+            f"it is on line {first.number:,} of {first.log}{when}",
+            *map(_brief, first.details),
+            *_frames(first, fatal),
+            *_consequences(first, fatal),
+            *_doubts(first, rivals, are_timed),
+        ),
+        help=(advice_for(" ".join([first.message, *first.details])),),
+    )
+
+
+def _frames(first: Event, events: list[Event]) -> list[str]:
+    """Where it was raised, and the user's own code, which may show only in a later traceback of its rank."""
+    later = [
+        frame
+        for event in events
+        if event.rank in (first.rank, None) and event is not first
+        for frame in event.frames
+    ]
+    own = [frame for frame in first.frames if frame.is_users] or [frame for frame in later if frame.is_users][
+        :2
+    ]
+    innermost = [f"raised at {frame}" for frame in first.frames[:1] if not frame.is_users]
+    return [_brief(text) for text in (*innermost, *(f"your code: {frame}" for frame in own[:_MOST_FRAMES]))]
+
+
+def _consequences(first: Event, events: list[Event]) -> list[str]:
+    groups: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        if event is not first and (event.message, event.rank) != (first.message, first.rank):
+            groups[re.sub(r"\d+", "", event.message)[:80]].append(event)
+    notes = []
+    for group in list(groups.values())[:_MOST_CONSEQUENCES]:
+        ranks = sorted({event.rank for event in group if event.rank is not None})
+        who = f" on rank{'s' * (len(ranks) > 1)} {listed(ranks, 8)}" if ranks else ""
+        notes.append(_brief(f"then{who} (line {group[0].number:,}): {group[0].message}"))
+    return notes + [f"and {len(groups) - _MOST_CONSEQUENCES:,} more kinds of message"] * (
+        len(groups) > _MOST_CONSEQUENCES
+    )
+
+
+def _doubts(first: Event, rivals: list[Event], are_timed: bool) -> list[str]:
+    if first.role is Role.CONSEQUENCE:
+        return ["this is a guess: the log shows only what followed a failure. Look in the other ranks' logs"]
+    if first.role is Role.SYMPTOM:
+        return ["the cause is a guess: the log shows how it ended, but not why"]
+    if not are_timed and any(each.log != first.log and each.message != first.message for each in rivals):
+        return ["which came first is a guess: other logs have other errors, and not all have times"]
+    return []
+
+
+def _brief(text: str) -> str:
+    return shortened(" ".join(text.split()), _WIDEST)

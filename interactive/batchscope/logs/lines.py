@@ -1,0 +1,63 @@
+"""A log's line, without the colours, time and rank that launchers put in front of it."""
+
+import re
+from typing import NamedTuple
+
+_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_CLOCK = r"(?P<clock>\d\d:\d\d:\d\d(?:[.,]\d+)?)"
+_TIMES = [
+    re.compile(rf"\[?\d{{4}}[-/](?P<month>\d\d)[-/](?P<day>\d\d)[ T]{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?\]?:? ?"),
+    re.compile(rf"\[?(?:\w{{3}} )?(?P<month>{'|'.join(_MONTHS)}) +(?P<day>\d+) {_CLOCK}(?: \d{{4}})?\]? ?"),
+]
+_GLOG_TIME = re.compile(rf"\[?[IWEF](?:\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {_CLOCK}")
+# MPI's, torch's, torchrun's, and Slurm's. A later one is the more exact.
+_RANKS = re.compile(r"\[\d+,(\d+)\]<std\w+>:|\[rank(\d+)\]: ?|\[[a-z_]+(\d+)\]:| {0,3}(\d{1,5}): ")
+
+
+class Time(NamedTuple):
+    """Without the year, which many logs lack."""
+
+    month: int
+    day: int
+    clock: str
+
+    def __str__(self) -> str:
+        return f"{_MONTHS[(self.month - 1) % 12]} {self.day} {self.clock}"
+
+
+class Line(NamedTuple):
+    text: str
+    rank: int | None
+    tag: str  # what marks its rank, as it is written
+    time: Time | None
+
+
+def parsed(raw: bytes) -> Line:
+    """Of a line that a progress bar has written over, the last version counts."""
+    versions = _COLOUR.sub("", raw.decode(errors="replace")).lstrip("\ufeff").rstrip().split("\r")
+    first, last = (
+        _without_prefixes(versions[0]),
+        _without_prefixes(versions[-1]) if len(versions) > 1 else None,
+    )
+    return first if last is None else last if last.tag or not first.tag else first._replace(text=last.text)
+
+
+def _without_prefixes(text: str) -> Line:
+    rank, tag, time = None, "", None
+    while True:
+        if found := next(filter(None, (pattern.match(text) for pattern in _TIMES)), None):
+            time = time or _time_of(found)
+        elif (found := _RANKS.match(text)) and not (found[4] and tag):
+            rank, tag = int(found[found.lastindex or 0]), found[0].rstrip()
+        else:
+            break
+        text = text[found.end() :]
+    if found := _GLOG_TIME.match(text):
+        time = time or _time_of(found)
+    return Line(text, rank, tag, time)
+
+
+def _time_of(found: re.Match[str]) -> Time:
+    month = _MONTHS.index(found["month"]) + 1 if found["month"].isalpha() else int(found["month"])
+    return Time(month, int(found["day"]), found["clock"].replace(",", "."))

@@ -1,0 +1,59 @@
+"""What a process's heartbeat looks out for: that it has stopped moving, or has lost its parent."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+
+import psutil
+
+from .pulses import Pulse
+
+# A rank waits for the others in these phases, so it is the last to be suspected, or never.
+_PATIENCE = {"exchanging": 2.0, "waiting": float("inf"), "resting": float("inf"), "idle": float("inf")}
+
+
+class Watchdog:
+    """To be made in the thread that it watches, and called from another."""
+
+    def __init__(
+        self, pulse: Pulse, seconds: float, on_hang: Callable[[str], object], parent: int | None = None
+    ) -> None:
+        self._pulse, self._seconds, self._on_hang = pulse, seconds, on_hang
+        self._thread, self._parent = threading.get_ident(), None if parent is None else psutil.Process(parent)
+        self._progress, self._since = b"", 0.0
+
+    def __call__(self) -> None:
+        if self._parent is not None and not _lives(self._parent):
+            self._pulse.end("orphaned")
+            die()
+        if (progress := self._pulse.progress()) != self._progress:
+            self._progress, self._since = progress, time.monotonic()
+        elif time.monotonic() - self._since > self._seconds * _PATIENCE.get(self._pulse.phase, 1):
+            self._since = float("inf")  # once is enough
+            self._on_hang("".join(traceback.format_stack(sys._current_frames().get(self._thread))))
+
+
+def end_for_hanging(pulse: Pulse) -> Callable[[str], None]:
+    """For a process that others wait for."""
+
+    def end(stack: str) -> None:
+        pulse.end("hung", stack)
+        die()
+
+    return end
+
+
+def die() -> None:
+    for child in psutil.Process().children(recursive=True):
+        child.kill()
+    os._exit(1)
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

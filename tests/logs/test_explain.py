@@ -1,0 +1,186 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import batchscope as bs
+from scenes import write
+
+PROGRESS = "".join(f"epoch 1 step {step} loss 0.5 val_error: 0.25\n" for step in range(9))
+HANDLED = (
+    'Traceback (most recent call last):\n  File "net.py", line 3, in fetch\n    get()\nOSError: try again\n'
+)
+
+
+def log_of(*command, **options):
+    with Path("job.log").open("w") as log:
+        assert subprocess.run(command, stdout=log, stderr=log, **options).returncode
+    fault = bs.explain("job.log")
+    print(fault)
+    assert len(str(fault).splitlines()) < 25
+    return fault
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "rank", "told"),
+    [
+        ("build", "op_desc.cc:320:77: error: converting", None, "line 601"),
+        ("cluster", "free(): invalid pointer", 34, "ranks 6, 25"),
+        ("concat", "38 != ins[i][j]:32", None, "train.py:154"),
+        ("cuda-launch", "invalid configuration argument", None, "empty tensor"),
+        ("reader", "IndexError: index 28 is out of bounds", None, "target[best_n, 0, gj, gi]"),
+        ("sequence", "(5708 vs. 5707)", None, "SequenceLastInstanceLayer"),
+    ],
+)
+def test_the_public_reports(shared_data, name, cause, rank, told):
+    fault = bs.explain(shared_data.parent / "logs" / f"{name}.log")
+    assert (cause in fault.headline, fault.rank, told in str(fault)) == (True, rank, True)
+    assert len(str(fault).splitlines()) < 25
+
+
+def test_a_real_torchrun_failure_in_a_worker():
+    write(
+        "train.py",
+        """
+import torch, torch.distributed as dist
+
+class Data(list):
+    def __getitem__(self, index):
+        return [0, 1][index * dist.get_rank()]
+
+dist.init_process_group("gloo")
+for batch in torch.utils.data.DataLoader(Data(range(4)), num_workers=1):
+    dist.all_reduce(batch)
+""",
+    )
+    launcher = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
+    fault = log_of(sys.executable, *launcher.split(), "--local-addr=127.0.0.1", "train.py")
+    assert (fault.headline, fault.rank) == ("IndexError: list index out of range", 1)
+    assert "train.py:6, in __getitem__" in str(fault)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("int main() { int unused; return missing; }", "a.cpp:1:33: error:"),
+        ("#include <absent.h>", "absent.h: No such file"),
+        ("int absent(); int main() { return absent(); }", "undefined reference to `absent()'"),
+    ],
+)
+def test_a_real_compiler_failure(source, cause):
+    write("a.cpp", source)
+    assert (
+        cause
+        in log_of(
+            "g++", "-Wall", "-fdiagnostics-color=always", "a.cpp", env={**os.environ, "LC_ALL": "C"}
+        ).headline
+    )
+
+
+def test_real_pip_failures():
+    pip = sys.executable, "-m", "pip", "install", "--no-index", "--dry-run"
+    assert "Could not find a version" in log_of(*pip, "absent-package").headline
+    write(
+        "source/pyproject.toml",
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+    )
+    write("source/backend.py", "def prepare_metadata_for_build_wheel(*_, **__):\n    import absent_module")
+    fault = log_of(*pip, "--no-build-isolation", "./source")
+    assert (fault.headline, "backend.py:2" in str(fault)) == (
+        "ModuleNotFoundError: No module named 'absent_module'",
+        True,
+    )
+
+
+def test_a_real_chained_error_and_a_real_segfault():
+    write(
+        "a.py", "try:\n    {}['key']\nexcept KeyError as error:\n    raise RuntimeError('no good') from error"
+    )
+    fault = log_of(sys.executable, "a.py")
+    assert (fault.headline, "RuntimeError: no good" in fault.notes[-1]) == ("KeyError: 'key'", True)
+    write("a.py", "import ctypes\ndef read():\n    ctypes.string_at(0)\nread()")
+    fault = log_of(sys.executable, "-X", "faulthandler", "a.py")
+    assert ("Segmentation" in fault.headline, "a.py:3, in read" in str(fault), "guess" in str(fault)) == (
+        True,
+    ) * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "rank"),
+    [
+        (
+            " 0: RuntimeError: Connection closed by peer [10.0.0.2]\n12: torch.OutOfMemoryError: CUDA out of memory.\n"
+            "srun: error: node1: task 0: Exited with exit code 1",
+            "CUDA out of memory",
+            12,
+        ),
+        (
+            "[rank0]:[E1226 10:00:09.1 ProcessGroupNCCL.cpp:6] [Rank 0] Watchdog caught collective operation timeout\n"
+            "[rank2]: 2026-12-26 09:50:02 ValueError: late\n[rank3]: 2026-12-26 09:50:01 KeyError: 'early'",
+            "KeyError",
+            3,
+        ),
+        (
+            "Indexing.cu:1308: indexSelectLargeIndex: block: [3,0,0], thread: [1,0,0] Assertion `srcIndex < size` failed.\n"
+            "RuntimeError: CUDA error: device-side assert triggered",
+            "srcIndex < size",
+            None,
+        ),
+        (
+            "run.sh: line 4:  812 Killed    python a.py\nslurmstepd: error: Detected 1 oom_kill event",
+            "oom_kill",
+            None,
+        ),
+        (
+            "\x1b[31mKeyError\x1b[0m      Traceback (most recent call last)\r\nCell In[3], line 2\r\n----> 2 ages['Bo']\r\n\r\n"
+            "KeyError: 'Bo'",
+            "KeyError: 'Bo'",
+            None,
+        ),
+        (f"{HANDLED}{PROGRESS} 40%|####| 4/10\rAssertionError: the real one", "the real one", None),
+    ],
+)
+def test_order_is_by_cause_and_time(text, cause, rank):
+    fault = bs.explain(text=text)
+    assert (cause in fault.headline, fault.rank) == (True, rank)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        PROGRESS,
+        HANDLED + PROGRESS,
+        "Total errors found: 0\nBuilding CTCErrorEvaluator.cpp.o\nzoom: 2\nF1: 0.9",
+    ],
+)
+def test_a_healthy_log_gives_none(text):
+    assert bs.explain(text=text) is None
+
+
+def test_line_numbers_and_tracebacks_across_blocks(monkeypatch):
+    monkeypatch.setattr("batchscope.logs.scanning._BLOCK", 300)
+    monkeypatch.setattr("batchscope.logs.scanning._MARGIN", 200)
+    for count in range(30):
+        fault = bs.explain(text="a quiet line here\n" * count + HANDLED + "and so it ends\n" * 30)
+        assert (fault.headline, fault.notes[0]) == (
+            "OSError: try again",
+            f"it is on line {count + 1} of the text",
+        )
+
+
+@pytest.mark.parametrize("command", [["explain"], ["doctor"]])
+def test_the_commands_need_no_torch(command):
+    code = (
+        "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('batchscope', run_name='__main__')"
+    )
+    write("torch.py", "raise ImportError('libcudnn.so.9: cannot open shared object file')")
+    done = subprocess.run(
+        [sys.executable, "-c", code, *command], input=HANDLED, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert {"explain": "OSError: try again", "doctor": "libcudnn.so.9"}[command[0]] in done.stdout
