@@ -63,7 +63,7 @@ def _of_gpus(
     elsewhere = (
         "install a build of torch and torchvision for {}: see https://pytorch.org/get-started/locally/"
     )
-    if driver and not cards:
+    if driver and not cards and "gpus" in tried:
         if cuda is None:
             yield problem(
                 "cuda",

@@ -54,9 +54,9 @@ def _nms(device: str) -> None:
 TRIES: dict[str, Callable[[], Any]] = {
     "torch": _torch,
     "numpy": _numpy,
-    "torchvision": lambda: _nms("cpu"),
     "gpus": _gpus,
     "kernel": _kernel,
+    "torchvision": lambda: _nms("cpu"),
     "torchvision on the GPU": lambda: _nms("cuda"),
 }
 

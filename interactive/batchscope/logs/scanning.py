@@ -11,6 +11,7 @@ from .lines import Line, parsed
 from .rules import RULES, Rule
 
 _BLOCK, _MARGIN = 2**23, 2**20
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")  # which may split a needle
 _LONGEST_LINE = 2**12
 _MOST_TRIED = 20_000  # of a needle's hits in a block
 _MOST_HITS = 3_000  # of a rule, before the log's last block
@@ -53,7 +54,7 @@ def hits_in(stream: BinaryIO) -> Iterator[Hit]:
     window, first, offset, number, counts = b"", 0, 0, 1, Counter[Rule]()
     block = stream.read(_BLOCK)
     while block:
-        window, block = window + block, stream.read(_BLOCK)
+        window, block = window + _COLOUR.sub(b"", block), stream.read(_BLOCK)
         stop = (
             len(window)
             if not block
