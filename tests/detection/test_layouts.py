@@ -150,6 +150,96 @@ def test_a_label_whose_image_has_gone_does_not_take_another_splits():
     assert read_back(load("data", "val"))["b"] == []
 
 
+@pytest.mark.parametrize("writer", [layouts.roboflow_coco, layouts.coco_2017, layouts.cvat])
+def test_a_listed_image_that_has_gone_is_not_taken_from_another_split(writer):
+    writer("data", {"train": ONE | {"b": ONE["a"]}, "val": ONE | {"b": []}})
+    next(file for file in Path("data").rglob("b.*") if "train" in str(file).lower()).unlink()
+    with pytest.warns(bs.BatchscopeWarning, match="no image"):
+        assert read_back(load("data", "train")) == ONE
+    assert read_back(load("data", "val"))["b"] == []
+
+
+def test_an_image_that_has_gone_is_not_taken_from_another_clip():
+    for name in ("day/1", "day/2", "night/1"):
+        write(f"data/images/{name}.jpg", PIXELS)
+    for name in ("day/1", "night/1", "night/2"):
+        write(f"data/labels/{name}.txt", "0 .5 .5 .2 .2")
+    with pytest.warns(bs.BatchscopeWarning, match=r"no image(.|\n)*night/2"):
+        assert sum(len(sample.boxes) for sample in load("data")) == 2
+    write("data/train.txt", "./images/night/1.jpg\n./images/night/2.jpg")
+    with pytest.warns(bs.BatchscopeWarning, match="line 2, lists"):
+        assert len(load("data", "train")) == 1
+
+
+def test_coco_files_may_split_the_folders_anew():
+    for name in ("train/a", "train/b", "val/c", "val/d"):
+        write(f"data/{name}.jpg", PIXELS)
+    write("data/train.json", layouts.coco({"a": ONE["a"], "c": []}))
+    write("data/val.json", layouts.coco({"b": [], "d": []}))
+    write("data/train_val.json", layouts.coco(dict.fromkeys("abcd", ())))
+    assert [list(read_back(load("data", split))) for split in ("train", "val")] == [["a", "c"], ["b", "d"]]
+
+
+def test_each_split_keeps_its_own_category_ids():
+    layouts.roboflow_coco("data", {"train": ONE, "val": ONE})
+    assert [load("data", split)._category_ids()["zebra"] for split in ("train", "val")] == [1, 7]
+
+
+def test_data_sets_side_by_side_each_have_their_own_names_and_splits():
+    for stem, names in (("a", ["zebra", "no"]), ("b", ["no", "zebra"])):
+        write(f"data/{stem}/data.yaml", f"train: ../first/images\rnames: {names}")
+        write(f"data/{stem}/first/images/{stem}.jpg", PIXELS)
+        write(f"data/{stem}/first/labels/{stem}.txt", layouts.lines(ONE["a"], names))
+    assert read_back(load("data", "train")) == dict.fromkeys("ab", ONE["a"])
+
+
+def test_of_two_lists_of_names_darknets_data_file_picks():
+    layouts.darknet("data", {"train": ONE})
+    write("data/coco.names", "person\nbicycle\ncar")
+    with pytest.raises(DatasetError, match=r"coco\.names or of .*obj\.names"):
+        load("data")
+    write("data/obj.data", "train = data/train.txt\nnames = data\\obj.names")
+    assert load("data").classes == NAMES
+
+
+def test_a_main_file_may_lie_apart_from_the_images():
+    layouts.ultralytics("data", {"train": ONE, "val": ONE})
+    write("settings/pets.yaml", f"train: ../data/images/A\nval: {Path('data/images/B').absolute()}\nnc: 1")
+    assert len(load("settings/pets.yaml", "train")) == len(load("settings/pets.yaml", "val")) == 1
+    write("more/images/a.jpg", PIXELS)
+    write("more/annotations/coco/all.json", layouts.coco(ONE))
+    assert read_back(load("more/annotations/coco/all.json")) == ONE
+
+
+def test_what_else_lies_in_a_folder_is_no_annotation():
+    write("data/Mask/a.jpg", PIXELS)
+    write("data/Mask/a.jpg.txt", layouts.lines(ONE["a"]))
+    write("data/labels.txt", "\n".join(NAMES))
+    write("data/labels.jpg", PIXELS)
+    write("data/runs/detect/predict/b.jpg", PIXELS)
+    write("data/runs/detect/predict/labels/b.txt", "0 .5 .5 .2 .2")
+    Path("data/gone.yaml").symlink_to("nothing")
+    assert read_back(load("data")) == ONE
+
+
+def test_an_xml_file_of_another_form_is_not_passed_over():
+    layouts.labelimg("data", {"train": ONE | {"b": []}})
+    write("data/train/b.xml", layouts.xml(ONE["a"]).replace("annotation", "doc"))
+    with pytest.raises(DatasetError, match=r"b\.xml is not Pascal VOC"):
+        load("data")
+
+
+def test_folds_that_are_joined_are_told_of():
+    layouts.labelimg("data", {"all": ONE | {"b": []}})
+    for name, stem in (("train_0", "a"), ("val_0", "b"), ("train_1", "b"), ("val_1", "a"), ("test", "c")):
+        write(f"data/{name}.txt", stem)
+    with pytest.warns(bs.BatchscopeWarning, match="in two splits"):
+        load("data", "val")
+    assert list(read_back(load("data", "val_0"))) == ["b"]
+    with pytest.raises(DatasetError, match=r"test\.txt lists none of the images"):
+        load("data", "test")
+
+
 def test_clips_that_all_have_the_same_frame_names():
     for clip in range(12):
         write(f"data/frames/clip{clip}/0001.jpg", PIXELS)

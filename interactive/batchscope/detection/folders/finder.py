@@ -24,7 +24,12 @@ class ImageFinder:
         self._by_folder: dict[str, dict[str, list[str]]] = {}
 
     def __contains__(self, file: object) -> bool:
-        return _key(stem_of(str(file))) in self._by_stem
+        """Whether it is named after an image, as `a.txt` or as `a.jpg.txt`."""
+        stem = stem_of(str(file))
+        return _key(stem) in self._by_stem or _key(plain_name(stem)) in self._by_stem
+
+    def repeats_names(self) -> bool:
+        return any(folder_of(images[0]) != folder_of(images[-1]) for images in self._by_stem.values())
 
     def find(self, written: str, file: str, subset: str = "") -> str | None:
         """`written` is a path as it stands in `file`, with its suffix or without."""
@@ -80,6 +85,5 @@ def plain_name(path: str) -> str:
 
 
 def _key(stem: str) -> str:
-    return (
-        stem if stem.isascii() else unicodedata.normalize("NFC", stem)
-    ).lower()  # macOS decomposes accents
+    composed = stem if stem.isascii() else unicodedata.normalize("NFC", stem)  # macOS decomposes accents
+    return composed.lower()

@@ -1,6 +1,9 @@
 """From a path to a table: find the files, tell their format, pair them with images, and choose the split."""
 
+import os
+import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +15,15 @@ from . import pairing
 from .archives import unpacked
 from .finder import ImageFinder
 from .formats import FORMATS, ONE_FILE_EACH, read_all
-from .formats.settings import Settings, read_data_file
+from .formats.settings import DataFile, Settings, read_data_file
 from .ledger import Ledger
 from .splits import USUAL, Lists, Splits
 from .table import Table
-from .tree import Tree, folder_of
+from .tree import Tree, folder_of, usual_name
 
 Remarks = dict[str, list[str]]  # what has been noticed, by kind
+
+_ANNOTATION_FOLDER = re.compile(r"annotation.*|labels", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -49,14 +54,15 @@ def open_folder(
     lists = Lists(tree, finder)
     format, ledger = _chosen(read_all(tree, settings, finder, only), format, tree, remarks)
     if format == "voc" and ledger.entries:
-        ledger.declare(
-            name for name in settings.names_for(ledger.entries[0].file) or () if name in ledger.spellings
-        )
+        with suppress(DatasetError):  # the list gives only an order, and may be another tool's
+            names = settings.names_for(ledger.entries[0].file) or ()
+            ledger.declare(name for name in names if name in ledger.spellings)
 
     if format in ONE_FILE_EACH:
         images, described = pairing.of_own_files(ledger, tree, finder, lists), len(ledger.entries)
         for entry, image in pairing.without_annotations(ledger, tree, images):
-            if entry.file not in ledger.stamps:  # or it has been refused
+            is_refused = entry.file in ledger.stamps
+            if not is_refused and not settings.is_a_name_list(entry.file):
                 ledger.add_image(entry)
                 images.append(image)
     else:
@@ -74,7 +80,7 @@ def open_folder(
                 if image not in known and folder_of(image) in folders
             ]
 
-    configured = settings.data.splits if format == "yolo" else {}
+    configured = settings.data_files if format == "yolo" else []
     splits = Splits(tree, finder, lists, configured, ledger.entries, images, format not in ONE_FILE_EACH)
     chosen = list(range(len(images))) if split is None else splits.members(split)
     if split is not None and not chosen and not ledger.refusals:
@@ -90,11 +96,15 @@ def open_folder(
     for bit, name in enumerate(USUAL if split is None else ()):
         members = {images[place] for place in splits.members(name)}
         bits |= np.array([images[place] in members for place in chosen], np.uint8) << bit
-    remarks["listed"] = splits.missing
+    remarks["listed"] = list(splits.missing)
+    if split is not None and usual_name(split) == "val":  # as when the lists of several folds are joined
+        both = {images[place] for place in splits.members("train")} & {images[place] for place in chosen}
+        remarks["shared"] = sorted(f"in train and val: {root / image}" for image in both if image)
     counts = np.bincount(np.asarray(ledger.names), minlength=len(ledger.spellings)).tolist()
     spellings = +Counter(dict(zip(ledger.spellings, counts, strict=True)))
     found = {kind: lines for kind, lines in remarks.items() if lines}
-    return Folder(root, format, settings, table, ledger.declared, spellings, bits, found, ledger.refusals)
+    declared = ledger.declared_in(dict.fromkeys(ledger.entries[place].file for place in chosen))
+    return Folder(root, format, settings, table, declared, spellings, bits, found, ledger.refusals)
 
 
 def _root_of(path: Path) -> tuple[Path, Path | None, str | None]:
@@ -105,13 +115,28 @@ def _root_of(path: Path) -> tuple[Path, Path | None, str | None]:
     if path.is_dir() or suffix == ".zip":
         return path if path.is_dir() else unpacked(path), None, None
     if suffix in (".json", ".xml"):
-        root = path.parent.parent if path.parent.name.lower().startswith("annotation") else path.parent
+        own = (each for each in path.parents[:2] if _ANNOTATION_FOLDER.fullmatch(each.name))
+        root = next((each.parent for each in own), path.parent)
         return root, None, path.relative_to(root).as_posix()
     if suffix in (".yaml", ".yml", ".data") and (data := read_data_file(path)):
-        home = path.parent / data.home
-        is_there = any((home / each).exists() for paths in data.splits.values() for each in paths)
-        return home.resolve() if data.home and is_there else path.parent, path, None
+        return _home_of(data, path.parent), path, None
     raise DatasetError(f"{path} is not a folder, a .zip, a data.yaml with `names`, or a COCO or CVAT file.")
+
+
+def _home_of(data: DataFile, own: Path) -> Path:
+    """The folder that holds a data file's splits. That is its `own`, unless they are elsewhere."""
+    written = [each for paths in data.splits.values() for each in paths]
+    there = [path.resolve() for each in written if (path := own / data.home / each).exists()]
+    if data.home and there:
+        return (own / data.home).resolve()
+    if not there or any((own / each.lstrip("./")).exists() for each in written):  # Roboflow's start with ../
+        return own
+    # Labels lie beside the `images` folder, and images beside a list.
+    beside = [
+        next((up for up in (path, *path.parents[:2]) if up.name == "images"), path).parent for path in there
+    ]
+    home = Path(os.path.commonpath(beside))
+    return home if all(home in (each, each.parent) for each in beside) else own
 
 
 def _chosen(

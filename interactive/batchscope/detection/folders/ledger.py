@@ -36,6 +36,7 @@ class Ledger:
         self.corners, self.areas, self.marks = array("d"), array("f"), array("B")
         self.spellings: dict[str, int] = {}  # the numbers in `names`
         self.declared: dict[str, int | str | None] = {}  # the classes in order, each with its id in COCO
+        self.category_ids: dict[str, dict[str, int | str]] = {}  # by file, since they may differ
         self.newest_names: object = None
         self.passed_over: list[tuple[int, str]] = []  # shapes that are no boxes, with their entries
         self.refusals: list[DatasetError] = []
@@ -66,6 +67,14 @@ class Ledger:
         self.newest_names = names
         for name in names:
             self.declared.setdefault(name, None)
+
+    def declared_in(self, files: Iterable[str]) -> dict[str, int | str | None]:
+        """Every class, with the id that those files give it. Another file's id counts if it is free."""
+        own: dict[str, int | str] = {}
+        for file in files:
+            own = self.category_ids.get(file, {}) | own
+        taken = set(own.values())
+        return {name: own.get(name, None if id in taken else id) for name, id in self.declared.items()}
 
     def content_of(self, file: str) -> bytes:
         path = self.root / file

@@ -8,11 +8,14 @@ from ...errors import DatasetError
 from .finder import ImageFinder, plain_name
 from .ledger import Entry, Ledger
 from .splits import USUAL, Lists
+from .strays import without_strays
 from .tree import Tree, folder_of, stem_of
 
 
 def of_joint_files(ledger: Ledger, finder: ImageFinder) -> list[str | None]:
-    return [finder.find(entry.name, entry.file, entry.subset) for entry in ledger.entries]
+    images = [finder.find(entry.name, entry.file, entry.subset) for entry in ledger.entries]
+    origins = [(entry.file, _folder_named(entry.name), entry.subset) for entry in ledger.entries]
+    return without_strays(images, origins, finder)
 
 
 def of_own_files(ledger: Ledger, tree: Tree, finder: ImageFinder, lists: Lists) -> list[str | None]:
@@ -21,13 +24,9 @@ def of_own_files(ledger: Ledger, tree: Tree, finder: ImageFinder, lists: Lists) 
     claims: dict[str, list[tuple[bool, int]]] = {}
     for place, entry in enumerate(ledger.entries):
         stem, written = stem_of(entry.file), entry.name.replace("\\", "/")
-        own = (
-            written.rpartition("/")[2]
-            if plain_name(written) == stem
-            else f"{stem}.jpg"
-            if "." in stem
-            else stem
-        )
+        own = f"{stem}.jpg" if "." in stem else stem  # or what follows its dot might pass for a suffix
+        if plain_name(written) == stem:
+            own = written.rpartition("/")[2]
         names = (own, listed.get(stem, ""), written, stem)  # the last for a.jpg.xml
         for rank, image in enumerate(finder.find(name, entry.file) for name in names):
             if image and not _are_in_different_splits(tree, image, entry.file):
@@ -36,7 +35,8 @@ def of_own_files(ledger: Ledger, tree: Tree, finder: ImageFinder, lists: Lists) 
     images: list[str | None] = [None] * len(ledger.entries)
     for image, rivals in claims.items():
         images[rivals[0][1] if len(rivals) == 1 else _nearest(ledger, finder, image, rivals)] = image
-    return images
+    origins = [(f"{folder_of(entry.file)}/", "", "") for entry in ledger.entries]
+    return without_strays(images, origins, finder)
 
 
 def without_annotations(ledger: Ledger, tree: Tree, images: list[str | None]) -> list[tuple[Entry, str]]:
@@ -51,6 +51,11 @@ def without_annotations(ledger: Ledger, tree: Tree, images: list[str | None]) ->
             file = re.sub(r"[^/]*(?=\.\w+$)", stem_of(image).replace("\\", r"\\"), example, count=1)
             found += [(Entry(file), image)] * (file not in files)  # or it is a copy in another type
     return found
+
+
+def _folder_named(written: str) -> str:
+    folder, slash, _ = written.replace("\\", "/").rpartition("/")
+    return folder + slash
 
 
 def _pairs_in(lists: Lists) -> dict[str, str]:

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from ...errors import DatasetError
 from .finder import ImageFinder, plain_name
-from .formats.parsing import lines_in
+from .formats.parsing import bytes_of, lines_in
+from .formats.settings import DataFile
 from .ledger import Entry
-from .tree import Tree, folder_of, split_in, stem_of, usual_name
+from .tree import Tree, alike, folder_of, shared_depth, split_in, stem_of, usual_name
 
 USUAL = ("train", "val", "test")
 
@@ -42,7 +43,7 @@ class Lists:
     def lines(self, file: str) -> Iterator[tuple[int, str, str]]:
         """Each line's number, its image, and any annotation file."""
         path = self._tree.root / file
-        for number, line in lines_in(path.read_bytes(), path):
+        for number, line in lines_in(bytes_of(path), path):
             pair = _PAIR.fullmatch(line := line.replace("\\", "/"))
             yield (number, pair[1], pair[2]) if pair else (number, line.strip('"'), "")
 
@@ -56,7 +57,7 @@ class Splits:
         tree: Tree,
         finder: ImageFinder,
         lists: Lists,
-        configured: dict[str, list[str]],
+        configured: Sequence[DataFile],
         entries: Sequence[Entry],
         images: Sequence[str | None],
         has_joint_files: bool,
@@ -75,6 +76,10 @@ class Splits:
         return list(dict.fromkeys(next(filter(None, (way(split) for way in ways)), [])))
 
     def refusal(self, split: str) -> DatasetError:
+        if files := self._lists.called(split):
+            return DatasetError(
+                f"{self._tree.root / files[0]} lists none of the images that have annotations."
+            )
         known = {name for name in (*USUAL, "trainval") if self.members(name)} | set(self._lists.names())
         has = ", ".join(sorted(known, key=lambda name: (len(name), name))[:8])
         advice = f"It has: {has}" if known else "It has none. Make one: train, val = load(folder).split(0.2)"
@@ -88,7 +93,12 @@ class Splits:
 
     def _as_configured(self, split: str) -> list[int]:
         found = []
-        for path in filter(None, map(self._located, self._configured.get(usual_name(split), ()))):
+        paths = (
+            self._located(written, data.folder)
+            for data in self._configured
+            for written in data.splits.get(usual_name(split), ())
+        )
+        for path in filter(None, paths):
             if path in self._lists.files:
                 found += self._listed_in(path)
             else:
@@ -115,10 +125,11 @@ class Splits:
         chosen = set(filter(is_it, set(pairs)))
         return [place for place, pair in enumerate(pairs) if pair in chosen]
 
-    def _located(self, written: str) -> str | None:
+    def _located(self, written: str, near: str) -> str | None:
         """The folder or list that ends as that path does. Its start is often another machine's."""
         parts = [part for part in written.replace("\\", "/").lower().split("/") if part.strip(".")]
-        telling = max((place for place, part in enumerate(parts) if split_in(part)), default=len(parts) - 1)
+        last = range(len(parts))[-3:]  # further up, "test" is more likely in a project's name
+        telling = max((place for place in last if split_in(parts[place])), default=len(parts) - 1)
         for tail in ("/".join(parts[first:]) for first in range(telling + 1)):
             paths = [
                 path
@@ -126,16 +137,25 @@ class Splits:
                 if f"/{path.lower()}".endswith(f"/{tail}")
             ]
             if paths:
-                return min(paths, key=len)
+                return min(paths, key=lambda path: (-shared_depth(path, f"{near}/"), len(path)))
         return None
 
     def _listed_in(self, file: str) -> list[int]:
         """None, if it is some other text."""
         found, missing = list[int](), []
-        for number, image, _ in self._lists.lines(file):
-            places = self._by_image.get(self._finder.find(image, file) or plain_name(image))
-            found += places or ()
-            missing += [f"{self._tree.root / file}, line {number}, lists {image[:200]!r}"] * (not places)
+        lines = [(number, name, self._finder.find(name, file)) for number, name, _ in self._lists.lines(file)]
+        # If the folder that a line names is here, an image of that name elsewhere is another image.
+        folders = {(folder_of(name), folder_of(image)) for _, name, image in lines if image}
+        best: dict[str, int] = {}
+        for named, real in folders:
+            best[named] = max(best.get(named, 0), _ending_alike(named, real))
+        strays = {(named, real) for named, real in folders if _ending_alike(named, real) < best[named]}
+        for number, name, image in lines:
+            is_stray = image is not None and (folder_of(name), folder_of(image)) in strays
+            if not is_stray and (places := self._by_image.get(image or plain_name(name))):
+                found += places
+            else:
+                missing.append(f"{self._tree.root / file}, line {number}, lists {name[:200]!r}")
         self.missing += missing if found else ()
         return found
 
@@ -149,4 +169,11 @@ class Splits:
 
 
 def _is_called(name: str, split: str) -> bool:
-    return split_in(name) == usual_name(split) or f"_{name.lower()}".endswith(f"_{split.lower()}")
+    if usual_name(split) in USUAL and split_in(name):
+        return split_in(name) == usual_name(split)
+    return split_in(name) == split.lower() or f"_{name.lower()}".endswith(f"_{split.lower()}")
+
+
+def _ending_alike(named: str, real: str) -> int:
+    """How many folders the two end with alike."""
+    return alike(named.lower().split("/")[::-1], real.lower().split("/")[::-1]) if named else 0

@@ -15,7 +15,10 @@ MOST_FILES = 5_000_000
 
 _USUAL = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?![a-z])")
-_MASKS = re.compile(r"(^|/)(segmentation(class|object)\w*|masks?)(/|$)", re.IGNORECASE)
+_TRAIN_AND_VAL = re.compile(r"train[_-]val(?![a-z])")
+_VOC_MASKS = re.compile(r"segmentation(class|object)\w*", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|frames)", re.IGNORECASE)
+_PREDICTIONS = re.compile(r"(^|/)runs/(detect|segment|pose)$")  # Ultralytics', which look like labels
 
 
 class Tree:
@@ -46,7 +49,7 @@ class Tree:
         first, last = (pick((folder.split("/") for folder in folders), default=[]) for pick in (min, max))
         return "/".join(first[: alike(first, last)])
 
-    def _walk(self, folder: str, above: tuple[str, ...]) -> None:
+    def _walk(self, folder: str, above: tuple[str, ...], has_masks: bool = False) -> None:
         with os.scandir(self.root / folder) as found:
             names = {
                 entry.name: entry.is_dir() for entry in found if not entry.name.startswith((".", "__MACOSX"))
@@ -56,7 +59,10 @@ class Tree:
                 f"{self.root} holds more than {MOST_FILES:,} files. Give the data set's own folder."
             )
         self._count, prefix = count, f"{folder}/" if folder else ""
-        has_masks = bool(_MASKS.search(folder))
+        # Elsewhere, "mask" is a class or the data set's name.
+        is_beside_images = any(
+            _IMAGE_FOLDER.fullmatch(name) for name, is_folder in names.items() if is_folder
+        )
         for name in sorted(names):
             path = prefix + name
             if not names[name]:
@@ -64,9 +70,14 @@ class Tree:
                 self._by_suffix[suffix].append(path)
                 if suffix in SUFFIXES and not has_masks:
                     self.images.append(path)
-            elif (real := os.path.realpath(self.root / path)) not in above:  # or a link would go in circles
+                continue
+            real = os.path.realpath(self.root / path)
+            if real not in above and not _PREDICTIONS.search(path):  # a link may go in circles
+                is_masks = _VOC_MASKS.fullmatch(name) or (
+                    is_beside_images and name.lower() in ("mask", "masks")
+                )
                 self.folders.append(path)
-                self._walk(path, (*above, real))
+                self._walk(path, (*above, real), has_masks or bool(is_masks))
 
 
 def usual_name(split: str) -> str:
@@ -76,7 +87,7 @@ def usual_name(split: str) -> str:
 @lru_cache(maxsize=4096)
 def split_in(path: str) -> str | None:
     """The outermost part that is a split's name, or else the innermost that has one in it."""
-    parts = path.lower().split("/")
+    parts = _TRAIN_AND_VAL.sub("trainval", path.lower()).split("/")
     for part in parts:
         if _SPLIT.fullmatch(name := part.rstrip("0123456789")):
             return usual_name(name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....errors import DatasetError
 from ..ledger import Ledger
-from ..tree import Tree, stem_of
+from ..tree import Tree, folder_of, stem_of
 from . import coco, cvat, labelme, voc, yolo
 from .parsing import members_of, xml_of
 from .settings import Settings
@@ -34,14 +34,16 @@ def read_all(
     documents = tree.with_suffix(".xml", ".json")
     if any(stem_of(file).startswith("instances") for file in documents):
         documents = [file for file in documents if not _COCOS_OTHERS.search(file)]
+    strangers = []
     for file in [only] if only else documents:
-        _read_document(ledgers, file, is_expected=bool(only) or file in has_image)
+        is_expected = bool(only) or file in has_image
+        if not _read_document(ledgers, file, is_expected) and is_expected:
+            strangers.append(file)
+    _refuse_among_their_kind(ledgers, strangers)
     for file in () if only else tree.with_suffix(".txt"):
-        if file in has_image or (
-            _LABEL_FOLDER.search(file)
-            and not settings.is_a_name_list(file)
-            and _starts_with_a_number(tree.root / file)
-        ):
+        if settings.is_a_name_list(file):
+            continue
+        if file in has_image or (_LABEL_FOLDER.search(file) and _starts_with_a_number(tree.root / file)):
             ledgers["yolo"].take(partial(_read_yolo, ledgers["yolo"], file, settings))
     return ledgers
 
@@ -64,11 +66,11 @@ def _read_yolo(ledger: Ledger, file: str, settings: Settings) -> None:
     names = settings.names_for(file)
     if names and names is not ledger.newest_names:
         ledger.declare(names)
-    yolo.read(ledger, file, names, settings.data.has_keypoints)
+    yolo.read(ledger, file, names, settings.data_for(file).has_keypoints)
 
 
-def _read_document(ledgers: dict[str, Ledger], file: str, is_expected: bool) -> None:
-    """A file that can't be parsed is refused only if it seems to be an annotation file."""
+def _read_document(ledgers: dict[str, Ledger], file: str, is_expected: bool) -> bool:
+    """Whether it is read or refused. One that can't be parsed is refused only if it seems to be ours."""
     is_xml, content = file.lower().endswith(".xml"), b""
     single, joint = ("voc", "cvat") if is_xml else ("labelme", "coco")
     path = ledgers[single].root / file
@@ -80,16 +82,33 @@ def _read_document(ledgers: dict[str, Ledger], file: str, is_expected: bool) -> 
             ledgers[joint].refusals.append(refusal)
         elif is_expected or not content or (b"<annotation" if is_xml else b'"shapes"') in content:
             ledgers[single].refusals.append(refusal)
-        return
+        else:
+            return False
+        return True
     kinds = {parsed.tag} if is_xml else parsed.keys()  # type: ignore[union-attr]
     for format, kind, read in _READERS:
         if kind in kinds and format in (single, joint):
             ledgers[format].stamps[file] = ledgers[single].stamps[file]
             ledgers[format].take(partial(read, ledgers[format], file, parsed))
-            return
+            return True
+    return False
+
+
+def _refuse_among_their_kind(ledgers: dict[str, Ledger], strangers: list[str]) -> None:
+    """They are named after images, but in no known format. Those images would be lost in silence."""
+    for format, suffix in (("voc", ".xml"), ("labelme", ".json")):
+        ledger = ledgers[format]
+        folders = {folder_of(entry.file) for entry in ledger.entries} if strangers else set()
+        ledger.refusals += [
+            DatasetError(f"{ledger.root / file} is not {FORMATS[format]}, as the files beside it are.")
+            for file in strangers
+            if file.lower().endswith(suffix) and folder_of(file) in folders
+        ]
 
 
 def _starts_with_a_number(path: Path) -> bool:
+    if not path.is_file():  # a link to nothing
+        return False
     with path.open("rb") as file:
         return bool(re.match(rb"\W*([\d.]+[ \t]|$)", file.read(64)))
 

@@ -33,8 +33,8 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
-    ignore: bool | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # most of the file, and seldom needed
 
 
@@ -68,7 +68,7 @@ def read(ledger: Ledger, file: str, members: Members) -> None:
         [CROWD if each.iscrowd else DIFFICULT if each.ignore else 0 for each in annotations]
     )
     ledger.lines.fromlist([0] * len(annotations))
-    _declare(ledger, categories, annotations)
+    _declare(ledger, file, categories, annotations)
 
 
 def _by_id(records: list[Any], values: Any, kind: str, path: Path) -> dict[Id, int]:
@@ -106,10 +106,14 @@ def _box_around(annotation: _Annotation) -> tuple[float, ...] | None:
         return None
 
 
-def _declare(ledger: Ledger, categories: list[_Category], annotations: list[_Annotation]) -> None:
+def _declare(ledger: Ledger, file: str, categories: list[_Category], annotations: list[_Annotation]) -> None:
     """Roboflow may give one name twice: first to a parent that nothing has."""
     is_repeated = len({each.name for each in categories}) < len(categories)
     used = {each.category_id for each in annotations} if is_repeated else set()
+    ids: dict[str, Id] = {}
     for each in sorted(categories, key=lambda each: (len(str(each.id)), str(each.id))):
-        if str(each.name) not in ledger.declared or each.id in used:
-            ledger.declared[str(each.name)] = each.id
+        if str(each.name) not in ids or each.id in used:
+            ids[str(each.name)] = each.id
+    ledger.category_ids[file] = ids
+    for name, id in ids.items():
+        ledger.declared.setdefault(name, id)

@@ -15,7 +15,7 @@ class _Shape(msgspec.Struct):
     label: str | int
     points: list[tuple[float, float]]
     shape_type: str | None = None
-    difficult: bool = False
+    difficult: bool | None = None
     flags: dict[str, object] | None = None
 
 
@@ -35,7 +35,7 @@ def read(ledger: Ledger, file: str, members: Members) -> None:
         if shape.shape_type == "circle":  # its centre, and a point on it
             (x, y), radius = points[0], math.dist(*points[:2])
             points = [(x - radius, y - radius), (x + radius, y + radius)]
-        is_difficult = shape.difficult or bool((shape.flags or {}).get("difficult"))
+        is_difficult = bool(shape.difficult or (shape.flags or {}).get("difficult"))
         ledger.add_box(
             str(shape.label), (x for x, _ in points), (y for _, y in points), mark=DIFFICULT * is_difficult
         )

@@ -14,6 +14,13 @@ T = TypeVar("T")
 Members = dict[str, msgspec.Raw]
 
 
+def bytes_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise DatasetError(f"{path} can't be read: {error.strerror}.") from error
+
+
 def xml_of(content: bytes, path: Path) -> etree._Element:
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:

@@ -1,16 +1,17 @@
 """The files beside the labels that name classes and splits: Ultralytics', Darknet's and Paddle's."""
 
 import re
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 
 from ....errors import DatasetError
 from ..tree import Tree, folder_of, shared_depth, usual_name
-from .parsing import lines_in
+from .parsing import bytes_of, lines_in
 
 _NAME_LISTS = re.compile(
     r"(^|/)(classes|labels|label_list|class_names)\.txt$|\.(names|labels)$", re.IGNORECASE
@@ -26,6 +27,8 @@ class DataFile:
     splits: dict[str, list[str]] = field(default_factory=dict)  # folders or list files, as written
     home: str = ""
     has_keypoints: bool = False
+    name_list: str = ""  # the name of the file in which Darknet finds the classes
+    folder: str = ""  # its own
 
 
 class Settings:
@@ -35,51 +38,86 @@ class Settings:
             tree.with_suffix(".yaml", ".yml", ".data"),
             key=lambda file: (file.count("/"), not file.endswith("data.yaml")),
         )
-        self._root, self._data_files = tree.root, [chosen] if chosen else [tree.root / file for file in files]
-        self._lists = [
-            file for file in tree.with_suffix(".names", ".labels", ".txt") if _NAME_LISTS.search(file)
-        ]
-        self._nearest: dict[str, list[str] | None] = {}
+        self._root = tree.root
+        self._candidates = (
+            [(chosen, "")] if chosen else [(tree.root / each, folder_of(each)) for each in files]
+        )
+        self._lists: defaultdict[str, list[str]] = defaultdict(list)  # by folder
+        for file in filter(_NAME_LISTS.search, tree.with_suffix(".names", ".labels", ".txt")):
+            self._lists[folder_of(file)].append(file)
+        self._data_for: dict[str, DataFile] = {}
+        self._names_for: dict[str, list[str] | None] = {}
 
     @cached_property
-    def data(self) -> DataFile:
-        """Of several, the topmost, and `data.yaml` before others."""
-        return next(filter(None, map(read_data_file, self._data_files)), DataFile())
+    def data_files(self) -> list[DataFile]:
+        """The topmost, and `data.yaml` before others. Then its namesakes: sets may lie side by side."""
+        found, name = list[DataFile](), None
+        for path, folder in self._candidates:
+            if name in (None, path.name) and (data := read_data_file(path)):
+                name = path.name
+                found.append(replace(data, folder=folder))
+        return found
+
+    def data_for(self, file: str) -> DataFile:
+        if (folder := folder_of(file)) not in self._data_for:
+            above = [data for data in self.data_files if file.startswith(f"{data.folder}/")]
+            self._data_for[folder] = above[-1] if above else next(iter(self.data_files), DataFile())
+        return self._data_for[folder]
 
     def is_a_name_list(self, file: str) -> bool:
         return bool(_NAME_LISTS.search(file))
 
     def names_for(self, file: str) -> list[str] | None:
         """labelImg writes a list into each folder, and their orders may differ."""
-        if self.data.names or not self._lists:
-            return self.data.names
-        if (folder := folder_of(file)) not in self._nearest:
-            path = self._root / max(
-                self._lists, key=lambda each: (shared_depth(each, file), -each.count("/"))
-            )
-            self._nearest[folder] = [name for _, name in lines_in(path.read_bytes(), path)] or None
-        return self._nearest[folder]
+        if (folder := folder_of(file)) not in self._names_for:
+            self._names_for[folder] = self.data_for(file).names or self._listed_near(file)
+        return self._names_for[folder]
+
+    def _listed_near(self, file: str) -> list[str] | None:
+        def nearness(each: str) -> tuple[int, bool, int]:
+            is_named = each.rpartition("/")[2] == self.data_for(file).name_list
+            return shared_depth(each, file), is_named, -each.count("/")
+
+        lists = self._lists.get(folder_of(file)) or [each for own in self._lists.values() for each in own]
+        if not lists:
+            return None
+        best = max(map(nearness, lists))
+        first, *rivals = (self._root / each for each in lists if nearness(each) == best)
+        names = _names_in(first)
+        for rival in rivals:
+            if _names_in(rival) != names:
+                raise DatasetError(
+                    f"{self._root / file} could have the classes of {first} or of {rival}. "
+                    "Move the wrong one away."
+                )
+        return names or None
+
+
+def _names_in(path: Path) -> list[str]:
+    return [name for _, name in lines_in(bytes_of(path), path)]
 
 
 def read_data_file(path: Path) -> DataFile | None:
     """`None` for a file of another kind, such as a model's configuration."""
-    if path.stat().st_size > 2**24:
+    if not path.is_file() or path.stat().st_size > 2**24:
         return None
-    content = path.read_bytes()
-    if not re.search(rb"(?m)^\W*(names|train)\s*[:=]", content):
+    content = bytes_of(path)
+    if not re.search(rb"(?m)(^|\r)[^\w\n\r]*(names|train)\s*[:=]", content):
         return None
     if path.suffix.lower() == ".data":
         pairs = (line.partition("=") for _, line in lines_in(content, path))
-        return DataFile(splits=_splits({key.strip(): value.strip() for key, _, value in pairs}))
+        given = {key.strip(): value.strip() for key, _, value in pairs}
+        return DataFile(splits=_splits(given), name_list=PureWindowsPath(given.get("names", "")).name)
     try:
         found = yaml.load(content, yaml.BaseLoader)  # all as text, or a class called "no" would be False
     except (yaml.YAMLError, RecursionError) as error:
         raise DatasetError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(found, dict) or not isinstance(found.get("names"), list | dict):
+    if not isinstance(found, dict):
         return None
-    return DataFile(
-        _names(found["names"], path), _splits(found), str(found.get("path", "")), "kpt_shape" in found
-    )
+    names = _names(found["names"], path) if isinstance(found.get("names"), list | dict) else None
+    if names is None and not {"nc", "train"} <= found.keys():
+        return None
+    return DataFile(names, _splits(found), str(found.get("path", "")), "kpt_shape" in found)
 
 
 def _names(given: Any, path: Path) -> list[str]:

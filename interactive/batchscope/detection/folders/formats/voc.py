@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image."""
 
+from itertools import chain
 from pathlib import Path
 
 from lxml import etree
@@ -12,7 +13,7 @@ from .parsing import declared_size, number
 def read(ledger: Ledger, file: str, root: etree._Element) -> None:
     path, size = ledger.root / file, declared_size(root.findtext("size/width"), root.findtext("size/height"))
     ledger.add_image(Entry(file, (root.findtext("filename") or "").strip(), size))
-    for place, item in enumerate(root.iterchildren("object"), 1):
+    for place, item in enumerate(chain(root.iterchildren("object"), root.iterfind("objects/object")), 1):
         name, where = item.findtext("name") or "", f"{path}, line {item.sourceline}: object {place}"
         if not name.strip():
             raise DatasetError(f"{where} has no <name>.")
