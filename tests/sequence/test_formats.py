@@ -78,6 +78,9 @@ def test_whatever_the_csv_module_writes_reads_back_with_its_lines(rows, delimite
         ),
         ("a.csv", "text,label\n", "holds no labelled text"),
         ("a.csv", " \n", "is empty"),
+        ("a.xlsx", "PK", "save it as CSV"),
+        ("a.csv", "__label__a,hello there", "give numbers"),
+        ("a.jsonl", '{"text": "Ann", "label": [[0, 3, "PER"]]}', "each token needs a tag"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2, is no JSON object"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"label": 1}\n', "line 2, has no 'text'"),
         ("a.jsonl", '{"tokens": ["a"], "tags": ["O", "O"]}', "a.jsonl:1: there are 1 tokens but 2 tags"),
@@ -133,6 +136,40 @@ def test_conll_with_comments_hashtags_and_separators_that_are_a_tab():
         (["Rome"], ["B-LOC"]),
     ]
     assert (lines(data), load("a.txt", label="intent").classes) == ([4, 8], ["go", "meet"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "B-PER\tAnn\nO\t10\xa0000\n",
+        "word\ttag\nAnn\tB-PER\n10\xa0000\tO\n",
+        "1\tAnn\tB-PER\tB-LOC\n2\t10\xa0000\tO\tO\n",
+        "1\tAnn\tB-PER\t-\tme\n2\t10\xa0000\tO\t-\t-\n",
+        "# sentence 1\nAnn B-NP B-PER\n10\xa0000 B-NP O\n",
+    ],
+)
+def test_conll_has_its_tags_in_various_columns(content):
+    (example,) = load(written("a.txt", content))
+    assert (example.text, example.tags) == (["Ann", "10\xa0000"], ["B-PER", "O"])
+
+
+def test_classes_that_look_like_tags_and_tags_that_are_read_as_classes():
+    assert load(written("a.tsv", "fine\tB-grade\nbest\tS-grade\n")).classes == ["B-grade", "S-grade"]
+    assert len(load(written("b.tsv", "S-1\thi\ta\n\nS-2\tho\tb\n"), text=1, label=2).classes) == 2
+    for rows in ("Ann,B-PER\nran,O", "Ann ran,B-PER O", "\"['Ann', 'ran']\",\"['B-PER', 'O']\""):
+        with pytest.warns(bs.BatchscopeWarning, match="look like tags"):
+            load(written("a.csv", f"words,labels\n{rows}"))
+
+
+def test_one_number_leaves_the_other_column_and_a_header_is_noticed():
+    file = written("a.tsv", "a\thi\nb\tho\n")
+    assert pairs(load(file, label=0)) == pairs(load(file, text=1)) == [("hi", "a"), ("ho", "b")]
+    with pytest.warns(bs.BatchscopeWarning, match="looks like one"):
+        load(written("a.csv", "post,mood\n" + "hi,a\n" * 3), text=0, label=1)
+
+
+def test_files_that_were_joined_each_bring_a_byte_order_mark():
+    assert pairs(load(written("a.txt", "\ufeff__label__a hi\n" * 2))) == [("hi", "a")] * 2
 
 
 @pytest.mark.filterwarnings("ignore::batchscope.BatchscopeWarning")

@@ -128,7 +128,8 @@ def _tokenised(train: Any, tokenise: Tokenise, model: str) -> list[Example]:
             )
         if (example.tags if model == "tagger" else example.label) is None:
             lacks, other = ("tags", "classifier") if model == "tagger" else ("label", "tagger")
-            raise ValueError(f"{source} has no {lacks}. Is this data for bs.sequence.{other}?")
+            advice = ' With a token on each line, load it with format="conll".' if model == "tagger" else ""
+            raise ValueError(f"{source} has no {lacks}. Is this data for bs.sequence.{other}?{advice}")
         try:
             examples.append(tokenise(example))
         except Exception as error:

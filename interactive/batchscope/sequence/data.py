@@ -1,6 +1,7 @@
 """Labelled sequences, from a file or from memory."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..notices import counted, listed, warn
 from .examples import Example, Label, example_of
 from .formats import read_rows
 from .formats.rows import Column, Columns, Row
+from .tags import marks_entities
 
 if TYPE_CHECKING:
     from ..diagnosis.fault import Fault
@@ -117,6 +119,11 @@ class Dataset:
         self._stamp, self._examples, self._lines, self._padded = stamp, examples, lines, padded
         if unlabelled:
             warn(f"Left out {counted(len(unlabelled), 'row')} with no label: {listed(unlabelled)}.")
+        if _are_tags(labels_in(examples)):
+            warn(
+                f"The labels of {self._file or 'the data'} look like tags, but are read as classes. "
+                "A tagger needs CoNLL, or lists of tokens and tags, as in JSON Lines."
+            )
         if empty := [self.source(index) for index, example in enumerate(examples) if not example.text]:
             warn(f"Kept {counted(len(empty), 'text')} with nothing in it: {listed(empty)}.")
 
@@ -132,6 +139,12 @@ def labels_in(examples: Iterable[Example]) -> list[Label]:
     """`1` and `"1"` are one label, since one split may come from JSON and another from CSV."""
     labels = {str(example.label): example.label for example in examples if example.label is not None}
     return [labels[name] for name in sorted(labels, key=lambda name: (len(name) * name.isdecimal(), name))]
+
+
+def _are_tags(labels: Sequence[Label]) -> bool:
+    """One in each row, or a row's own with spaces between them or as a printed list."""
+    words = [word for label in labels[:100] for word in re.findall(r"[^\s,'\"\[\]]+", str(label))]
+    return "O" in words and marks_entities(words)
 
 
 def tags_in(examples: Iterable[Example]) -> list[str]:

@@ -34,6 +34,9 @@ def example_of(text: Any, label: Any, features: Any = None) -> Example:
     text, label = _text_of(text), label.tolist() if hasattr(label, "tolist") else label
     if not isinstance(label, list | tuple):
         return Example(text, _label_of(label), None, features_of(features))
+    for tag in label:
+        if _is_missing(tag) or isinstance(tag, list | tuple | Mapping):  # such as doccano's spans
+            raise ValueError(f"each token needs a tag, such as 'B-PER' or 'O', not {tag!r}")
     tokens = text if isinstance(text, list) else text.split()
     if len(tokens) != len(label) == len(text):  # a tag for each character, as for Chinese
         tokens = list(text)

@@ -28,6 +28,16 @@ def entities(tags: Sequence[str]) -> list[Entity]:
     return found
 
 
+def marks_entities(tags: Sequence[str]) -> bool:
+    """Whether nearly all are tags such as `O` and `B-PER`."""
+    found = [tag for tag in tags if is_tag(tag)]
+    return len(found) >= 0.9 * len(tags) and any(len(tag) > 2 for tag in found)
+
+
+def is_tag(text: str) -> bool:
+    return text == "O" or bool(_TAG.fullmatch(text))
+
+
 def is_bio(tags: Iterable[str]) -> bool:
     return all(tag == "O" or (tag[:1] in "BI" and _TAG.fullmatch(tag)) for tag in tags)
 

@@ -28,7 +28,8 @@ def _format_of(file: Path, content: list[str]) -> str:
         raise DatasetError(f"{file} is empty.")
     if suffix in (".jsonl", ".ndjson", ".json") or (first.startswith("{") and first.endswith("}")):
         return "jsonl"
-    if any(word.startswith(lines.FASTTEXT) for word in first.split()):
+    labels = [word for word in first.split() if word.startswith(lines.FASTTEXT)]
+    if labels and not (suffix == ".csv" and "," in labels[0].rstrip(",")):
         return "fasttext"
     is_conll = suffix.startswith((".conll", ".iob", ".bio")) or (suffix != ".csv" and conll.has_tags(content))
     return "conll" if is_conll else "table"

@@ -4,15 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
+from statistics import median_low
 
 from ...errors import DatasetError
 from ...notices import listed
+from ..tags import is_tag, marks_entities
 from .rows import Columns, Row
 
 _COMMENT = re.compile(r"#\s*([\w.-]+)\s+=\s?(.*)")
-_TAG = re.compile(r"O|[BIESLUM][-_].+|[BIES]")
+_SPACES = re.compile(r"[^\S\xa0]+")  # a no-break space is part of its token, as in French numbers
+_HEADINGS = ("word", "words", "token", "tokens")
+_LOOKED_AT = 2000  # lines
 _SENTENCE_LABELS = ("label", "intent", "category")
 _UNIVERSAL = 10  # columns, of which the fourth is the part of speech
 
@@ -25,12 +29,17 @@ class _Sentence:
 
 
 def has_tags(lines: list[str]) -> bool:
-    """Whether the last column has tags such as `B-PER`."""
-    ends = [
-        line.split()[-1] for line in islice((line for line in lines if line.strip() and line[0] != "#"), 2000)
-    ]
-    tags = [end for end in ends if _TAG.fullmatch(end)]
-    return len(tags) >= 0.9 * len(ends) and any(len(tag) > 2 for tag in tags)
+    """Whether a column has tags such as `B-PER`. With no `O`, those may be classes or ids."""
+    some = list(islice(dropwhile(lambda line: not line.strip(), lines), _LOOKED_AT))
+    separator = _separator_of(some)
+    rows = [_cells(line, separator) for line in some if line.strip() and line[0] != "#"]
+    if rows and rows[0][0].lower() in _HEADINGS:
+        del rows[0]
+    tagged = _tag_columns(rows)
+    if any(row[place : place + 1] == ["O"] for place in tagged for row in rows):
+        return True
+    has_sentences = any(not first.strip() and second.strip() for first, second in pairwise(some))
+    return bool(tagged) and tagged[-1] == len(rows[0]) - 1 and (has_sentences or separator is None)
 
 
 def read(file: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
@@ -38,17 +47,9 @@ def read(file: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
     if not sentences:
         return
     width = len(sentences[0].rows[0])
-    is_numbered = width > 2 and all(
-        sentence.rows[0][0] in ("0", "1") and sentence.rows[-1][0].isdecimal() for sentence in sentences
-    )
-    token = columns.text if isinstance(columns.text, int) else int(is_numbered)
-    tag = (
-        columns.label
-        if isinstance(columns.label, int)
-        else 3
-        if is_numbered and width == _UNIVERSAL
-        else width - 1
-    )
+    token, tag = _usual_columns(sentences)
+    token = columns.text if isinstance(columns.text, int) else token
+    tag = columns.label if isinstance(columns.label, int) else tag
     if not (-width <= token < width and -width <= tag < width):
         raise DatasetError(
             f"{file} has {width} columns, so `text` and `label` must be from 0 to {width - 1}."
@@ -69,9 +70,39 @@ def read(file: Path, lines: list[str], columns: Columns) -> Iterator[Row]:
             )
 
 
-def _sentences(file: Path, lines: list[str]) -> Iterator[_Sentence]:
+def _usual_columns(sentences: list[_Sentence]) -> tuple[int, int]:
+    """The token's, and the tag's."""
+    rows = [row for sentence in sentences for row in sentence.rows]
+    width, tagged = len(rows[0]), _tag_columns(rows)
+    is_numbered = width > 2 and all(
+        sentence.rows[0][0] in ("0", "1") and sentence.rows[-1][0].isdecimal() for sentence in sentences
+    )
+    if is_numbered and width == _UNIVERSAL:
+        return 1, 3
+    if is_numbered:  # GermEval's second column of tags holds only the nested entities
+        return 1, tagged[0] if tagged else width - 1
+    if tagged == [0]:
+        return 1, 0
+    # CoNLL-2003 has its chunks before its entities, of which a small file may have none.
+    is_last = not tagged or all(is_tag(row[-1]) for row in rows)
+    return 0, width - 1 if is_last else tagged[-1]
+
+
+def _tag_columns(rows: list[list[str]]) -> list[int]:
+    width = median_low(map(len, rows)) if rows else 0
+    columns = ([row[place] if place < len(row) else "" for row in rows] for place in range(width))
+    return [place for place, column in enumerate(columns) if width > 1 and marks_entities(column)]
+
+
+def _separator_of(lines: list[str]) -> str | None:
+    """`None` is any spaces."""
     plain = [line for line in lines if line.strip() and line[0] != "#"]
-    separator = "\t" if sum("\t" in line.strip() for line in plain) * 2 > len(plain) else None
+    return "\t" if sum("\t" in line.strip() for line in plain) * 2 > len(plain) else None
+
+
+def _sentences(file: Path, lines: list[str]) -> Iterator[_Sentence]:
+    plain, separator = [line for line in lines if line.strip() and line[0] != "#"], _separator_of(lines)
+    has_entities = has_tags(lines)
     widths = Counter(len(_cells(line, separator)) for line in plain)
     width, sentence = max(widths, key=widths.__getitem__, default=2), _Sentence()
     for number, line in enumerate([*lines, ""], 1):
@@ -81,6 +112,8 @@ def _sentences(file: Path, lines: list[str]) -> Iterator[_Sentence]:
             sentence = _Sentence()
         elif comment := _COMMENT.fullmatch(line):
             sentence.comments[comment[1]] = comment[2].strip()
+        elif has_entities and not sentence.rows and _is_heading(cells, is_first=line == plain[0]):
+            continue
         elif len(cells) == width > 1:  # a token may start with "#" too
             if width != _UNIVERSAL or not re.fullmatch(r"\d+[-.]\d+", cells[0]):  # which spans real tokens
                 sentence.line = sentence.line or number
@@ -92,6 +125,13 @@ def _sentences(file: Path, lines: list[str]) -> Iterator[_Sentence]:
             )
 
 
+def _is_heading(cells: list[str], is_first: bool) -> bool:
+    """The columns' names, or a comment that happens to have as many words as there are columns."""
+    may_be_one = cells[0] == "#" or (is_first and cells[0].lower() in _HEADINGS)
+    return may_be_one and not any(map(is_tag, cells))
+
+
 def _cells(line: str, separator: str | None) -> list[str]:
-    cells = [cell.strip() or cell for cell in line.rstrip().split(separator)]
+    parts = line.rstrip().split(separator) if separator else filter(None, _SPACES.split(line))
+    cells = [cell.strip() or cell for cell in parts]
     return [line[0], *cells] if len(cells) == 1 and line[:1].isspace() else cells  # the token is a space

@@ -11,6 +11,7 @@ from ...notices import listed
 Column = str | int | None
 
 _LARGEST_FILE = 2**31
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".zip", ".gz")
 # The likelier first.
 _USUAL = {
     "text": "text tokens sentence words query question utterance review content message comment tweet "
@@ -70,6 +71,8 @@ def lines_of(file: Path, encoding: str) -> list[str]:
     if file.is_dir():
         names = sorted(each.name for each in file.iterdir())
         raise DatasetError(f"{file} is a folder. Give one of its files: {listed(names)}.")
+    if file.suffix.lower() in _NOT_TEXT:
+        raise DatasetError(f"{file} is no text file. Unpack it, or save it as CSV in UTF-8.")
     if (size := file.stat().st_size) > _LARGEST_FILE:
         raise DatasetError(f"{file} has {size >> 20:,} MB. A text file may have {_LARGEST_FILE >> 20:,} MB.")
     content = file.read_bytes()
@@ -81,7 +84,7 @@ def lines_of(file: Path, encoding: str) -> list[str]:
         ) from None
     if "\0" in text:  # as UTF-16 has
         raise not_text(file, len(_split(text[: text.index("\0")])), encoding)
-    return _split(text.removeprefix("\ufeff"))
+    return [line.removeprefix("\ufeff") for line in _split(text)]  # files that were joined each bring one
 
 
 def not_text(file: Path, line: int, encoding: str) -> DatasetError:

@@ -64,20 +64,11 @@ def _likeliest_delimiter(lines: list[str]) -> str:
 def _without_header(
     file: Path, records: list[Record], delimiter: str, columns: Columns
 ) -> tuple[dict[str, int], int]:
-    width = (
-        Counter(len(cells) for _, cells in records if len(cells) > 1).most_common(1)[0][0]
-        if any(len(cells) > 1 for _, cells in records)
-        else 1
-    )
+    widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
+    width = max(widths, key=widths.__getitem__, default=1)
     rows = [cells for _, cells in records if len(cells) == width]
     if columns.are_numbered:
-        given = {"text": 0, "label": 1} | {
-            role: place for role, place in vars(columns).items() if place is not None
-        }
-        width = max([width, *(len(cells) for _, cells in records if "features" in given)])
-        if not all(isinstance(place, int) and -width <= place < width for place in given.values()):
-            raise DatasetError(f"{file} has {width} columns. Give each by its number, from 0 to {width - 1}.")
-        return given, width
+        return _as_numbered(file, records, width, columns)
     if width == 1:
         raise DatasetError(
             f"{file} has neither columns, nor JSON, nor `__label__`, nor CoNLL tags. Its first line is "
@@ -92,6 +83,23 @@ def _without_header(
     return {"text": 0, "label": 1}, 2
 
 
+def _as_numbered(
+    file: Path, records: list[Record], width: int, columns: Columns
+) -> tuple[dict[str, int], int]:
+    usual = {"text": 1, "label": 0} if columns.text == 1 or columns.label == 0 else {"text": 0, "label": 1}
+    given = usual | {role: place for role, place in vars(columns).items() if place is not None}
+    if "features" in given:  # which many rows may lack
+        width = max([width, *(len(cells) for _, cells in records)])
+    if not all(isinstance(place, int) and -width <= place < width for place in given.values()):
+        raise DatasetError(f"{file} has {width} columns. Give each by its number, from 0 to {width - 1}.")
+    if given["text"] % width == given["label"] % width:
+        raise DatasetError(f"`text` and `label` both mean column {given['text'] % width} of {file}.")
+    rows = [[cells[given["text"]], cells[given["label"]]] for _, cells in records if len(cells) == width]
+    if len(rows) > 1 and _is_header(rows, Columns(None, None, None)):
+        warn(f"{file} is read with no header, but {rows[0]} looks like one. If it is, give those names.")
+    return given, width
+
+
 def _is_header(rows: list[list[str]], columns: Columns) -> bool:
     """It has a usual name, or a label that never comes again among labels that all do."""
     labels = Counter(label for _, label in rows[1:])
@@ -103,9 +111,9 @@ def _is_header(rows: list[list[str]], columns: Columns) -> bool:
 
 def _without_headers(file: Path, records: list[Record], names: list[str]) -> list[Record]:
     """Files that were joined repeat theirs."""
-    if repeats := [line for line, cells in records if [cell.lstrip("\ufeff") for cell in cells] == names]:
-        warn(f"{file} repeats its header, first on line {repeats[0]}. That is left out.")
-    return [record for record in records if record[0] not in repeats]
+    if repeat := next((line for line, cells in records if cells == names), None):
+        warn(f"{file} repeats its header, first on line {repeat}. That is left out.")
+    return [(line, cells) for line, cells in records if cells != names]
 
 
 def _records(file: Path, lines: list[str], delimiter: str, skipped: int = 0) -> list[Record]:
