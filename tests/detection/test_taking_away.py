@@ -8,6 +8,7 @@ import pytest
 import torch
 from pycocotools.coco import COCO
 from torch import nn
+from torch.utils.data import Subset
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.rpn import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
@@ -53,6 +54,22 @@ def test_results_have_the_coco_files_own_ids_and_score_the_same_once_saved(run):
     )
     assert len(COCO(file).loadRes("results.json").anns) == 100
     assert judge("results.json", file).scores == pytest.approx(judge(found, data).scores, nan_ok=True)
+
+    bs.load_model(run.folder).predict(Subset(data, [1]), confidence=0.0001, most=50).save_coco("some.json")
+    del found[0]
+    found.save_coco("rest.json")
+    for name in ("some.json", "rest.json"):
+        assert {each["image_id"] for each in json.loads(Path(name).read_text())} == {71}
+
+
+def test_predictions_are_judged_against_their_own_images(run):
+    data, model = bs.detection.load(write_voc("data", val=range(3))), bs.load_model(run.folder)
+    found = model.predict("data", confidence=0.001)
+    assert 0 < judge(found, data).scores["AP50"] == judge(found[::-1], data).scores["AP50"]
+    with pytest.raises(ValueError, match="for other images"):
+        judge(found, bs.detection.load(write_voc("other", val=range(3, 6))))
+    with pytest.raises(TypeError, match="load_model"):
+        judge(run.folder, data)
 
 
 def test_a_verdict_on_a_run_has_its_best_score(run):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from PIL import Image
 
 from .. import display
 from ..notices import counted, listed
+from ..reading.sources import innermost
 from ..values import drawing
 from ..values.depiction import Depiction
 from .albums import EVERY_CLASS, Album
@@ -71,9 +73,9 @@ class Shown:
         if isinstance(self.origin, tuple):
             dataset, index = self.origin
             return Image.fromarray(dataset[index].image), self.scale
-        return Image.fromarray(read_image(self.origin)) if isinstance(
-            self.origin, str
-        ) else self.origin, self.scale
+        if isinstance(self.origin, str):
+            return Image.fromarray(read_image(self.origin)), self.scale
+        return self.origin, self.scale
 
 
 class Predictions(list[Detections]):
@@ -89,12 +91,7 @@ class Predictions(list[Detections]):
         For a data set from a COCO file, the ids are that file's. Otherwise an image's id is its file's stem,
         as a number if it is one, or else its place; and a category's id is its label.
         """
-        is_loaded = isinstance(self._data, Dataset)
-        categories = (
-            self._data._category_ids()
-            if is_loaded
-            else {name: label for label, name in enumerate(self._classes)}
-        )
+        categories = category_ids(self._data, self._classes)
         if unknown := sorted({name for found in self for name in found.names} - categories.keys()):
             raise ValueError(f"The data set has no category for the model's {listed(unknown)}.")
         results = [
@@ -120,14 +117,33 @@ class Predictions(list[Detections]):
         display.show_inspector(_PredictionAlbum(self))
 
 
+def category_ids(data: Any, classes: Sequence[str]) -> dict[str, int | str]:
+    home = innermost(data, 0)[0] if data is not None and len(data) else None
+    if isinstance(home, Dataset):
+        return home._category_ids()
+    return {name: label for label, name in enumerate(classes)}
+
+
 def image_ids(data: Any, sources: Sequence[str | None]) -> list[int | str]:
     """The first kind that tells all the images apart."""
     stems = [Path(source).stem if source else None for source in sources]
-    own = [data._image_id(index) for index in range(len(data))] if isinstance(data, Dataset) else [None]
-    for ids in (own, [int(stem) if stem and stem.isdecimal() else stem for stem in stems]):
+    for ids in (
+        _own_ids(data, sources),
+        [int(stem) if stem and stem.isdecimal() else stem for stem in stems],
+    ):
         if None not in ids and len(set(ids)) == len(sources):
             return ids  # type: ignore[return-value]
     return list(range(len(sources)))
+
+
+def _own_ids(data: Any, sources: Sequence[str | None]) -> list[int | str | None]:
+    """They go by source, since a list of predictions may have been sorted or thinned."""
+    ids: defaultdict[str | None, list[int | str | None]] = defaultdict(list)  # a file may list an image twice
+    for index in range(0 if data is None else len(data)):
+        home, inner = innermost(data, index)
+        if isinstance(home, Dataset):
+            ids[home.source(inner)].append(home._image_id(inner))
+    return [ids[source].pop(0) if ids[source] else None for source in sources]
 
 
 class _PredictionAlbum(Album):

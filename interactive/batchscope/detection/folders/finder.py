@@ -29,7 +29,9 @@ class ImageFinder:
         return _key(stem) in self._by_stem or _key(plain_name(stem)) in self._by_stem
 
     def repeats_names(self) -> bool:
-        return any(folder_of(images[0]) != folder_of(images[-1]) for images in self._by_stem.values())
+        """Whether images in different folders have one name."""
+        namesakes = (images for images in self._by_stem.values() if len(images) > 1)
+        return any(len(set(map(folder_of, images))) > 1 for images in namesakes)
 
     def find(self, written: str, file: str, subset: str = "") -> str | None:
         """`written` is a path as it stands in `file`, with its suffix or without."""
@@ -39,7 +41,8 @@ class ImageFinder:
         if not candidates or len(candidates) == 1:
             return candidates[0] if candidates else None
         if len(candidates) > _FEW:
-            candidates = self._narrowed(stem, f"{folder_of(written)}/{folder_of(file)}/{subset}")
+            clip = "" if file in self else stem_of(file)  # day.json, beside day/
+            candidates = self._narrowed(stem, f"{folder_of(written)}/{folder_of(file)}/{subset}/{clip}")
         ranked = sorted((self.nearness(image, file, written, subset), image) for image in candidates)
         if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
             root: Path = self._tree.root

@@ -14,7 +14,7 @@ from .tree import Tree, folder_of, stem_of
 
 def of_joint_files(ledger: Ledger, finder: ImageFinder) -> list[str | None]:
     images = [finder.find(entry.name, entry.file, entry.subset) for entry in ledger.entries]
-    origins = [(entry.file, _folder_named(entry.name), entry.subset) for entry in ledger.entries]
+    origins = ((entry.file, _folder_named(entry.name), entry.subset) for entry in ledger.entries)
     return without_strays(images, origins, finder)
 
 
@@ -35,7 +35,7 @@ def of_own_files(ledger: Ledger, tree: Tree, finder: ImageFinder, lists: Lists) 
     images: list[str | None] = [None] * len(ledger.entries)
     for image, rivals in claims.items():
         images[rivals[0][1] if len(rivals) == 1 else _nearest(ledger, finder, image, rivals)] = image
-    origins = [(f"{folder_of(entry.file)}/", "", "") for entry in ledger.entries]
+    origins = ((f"{folder_of(entry.file)}/", "", "") for entry in ledger.entries)
     return without_strays(images, origins, finder)
 
 

@@ -1,6 +1,6 @@
 """Where folders repeat their names, an annotation whose image has gone finds another folder's instead."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .finder import ImageFinder
 from .tree import folder_of
@@ -9,9 +9,13 @@ Origin = tuple[str, str, str]  # an annotation file or its folder, the folder th
 
 
 def without_strays(
-    images: Sequence[str | None], origins: Sequence[Origin], finder: ImageFinder
+    images: Sequence[str | None], origins: Iterable[Origin], finder: ImageFinder
 ) -> list[str | None]:
     """A pair is a stray if its annotation and its image each go better with another folder."""
+    # A name that comes only once says which image is meant, as when a set has been split anew.
+    repeats_names, found = finder.repeats_names(), list(filter(None, images))
+    if not repeats_names and len(set(found)) == len(found):
+        return list(images)
     pairs = [
         (origin, folder_of(image)) if image else None for origin, image in zip(origins, images, strict=True)
     ]
@@ -24,10 +28,6 @@ def without_strays(
         for side in pair:
             best[side] = max(best.get(side, near), near)
     strays = {pair for pair, near in nearness.items() if all(near < best[side] for side in pair)}
-    if not strays:
-        return list(images)
-    # A name that comes only once says which image is meant, as when a set has been split anew.
-    repeats_names = finder.repeats_names()
     taken = {
         image for pair, image in zip(pairs, images, strict=True) if pair and nearness[pair] == best[pair[1]]
     }

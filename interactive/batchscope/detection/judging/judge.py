@@ -16,7 +16,7 @@ from ...reading.sources import named_source, source_of
 from ..dataset import Dataset
 from ..folders.folder import open_folder
 from ..labelled import classes_of, truth_at
-from ..predictions import Detections, image_ids
+from ..predictions import Detections, category_ids, image_ids
 from ..samples import Truth
 from .verdict import Verdict
 
@@ -48,30 +48,27 @@ def judge(model: Any, data: Any = None) -> Verdict:
 
             data = Subset(data, kept)
         return Verdict(truths, found, names, [source_of(data, index) for index in range(len(data))], data)
+    if isinstance(model, str | os.PathLike) and Path(model).expanduser().is_dir():
+        raise TypeError(
+            f"{model} is a folder. To judge a run's model, give bs.load_model(folder) and a data set."
+        )
     if isinstance(data, str | os.PathLike) and isinstance(model, str | os.PathLike):
         return _of_two_files(Path(model), Path(data))
     if data is None or isinstance(data, str | os.PathLike):
         raise TypeError("`data` must be a data set, such as bs.detection.load gives.")
     names = list(classes_of(data) or getattr(model, "classes", None) or getattr(model, "_classes", ()))
+    sources = [named_source(data, index) for index in range(len(data))]
     if isinstance(model, str | os.PathLike):
-        ids = image_ids(data, [named_source(data, index) for index in range(len(data))])
-        categories: dict[str, Any] = (
-            data._category_ids()
-            if isinstance(data, Dataset)
-            else {name: label for label, name in enumerate(names)}
-        )
-        found = _read_results(Path(model), ids, categories, names)
+        found = _read_results(Path(model), image_ids(data, sources), category_ids(data, names), names)
+    elif hasattr(model, "predict"):
+        found = model.predict(data, confidence=_LEAST_CONFIDENCE, overlap=0.55, most=100)
     else:
-        found = (
-            model.predict(data, confidence=_LEAST_CONFIDENCE, overlap=0.55, most=100)
-            if hasattr(model, "predict")
-            else list(model)
-        )
+        found = list(model)
     if len(found) != len(data):
         raise ValueError(
             f"There are predictions for {len(found):,} images, but the data set has {len(data):,}."
         )
-    found = [_in_terms_of(each, names) for each in found]
+    found = [_in_terms_of(each, names) for each in _in_order_of(sources, found)]
     indices = range(len(data))
     return Verdict(
         [truth_at(data, index) for index in indices],
@@ -82,8 +79,30 @@ def judge(model: Any, data: Any = None) -> Verdict:
     )
 
 
+def _in_order_of(sources: list[str | None], found: list[Any]) -> list[Any]:
+    """Predictions that know their files go by those: a folder has another order than a list."""
+    theirs = [getattr(each, "source", None) for each in found]
+    if theirs == sources or not all(each and Path(each).is_file() for each in (*theirs, *sources)):
+        return found
+    for key in (os.path.realpath, lambda source: Path(source).stem):  # the second, if they are copies
+        wanted, given = [key(str(each)) for each in sources], [key(str(each)) for each in theirs]
+        by_key = dict(zip(given, found, strict=True))
+        if wanted == given:
+            return found
+        if len(by_key) == len(found) and by_key.keys() == set(wanted):
+            return [by_key[each] for each in wanted]
+    lacking = sorted(map(str, set(sources) - set(theirs)))
+    raise ValueError(
+        f"The predictions are for other images than the data set's, such as {listed(lacking, 3)}."
+    )
+
+
 def _in_terms_of(found: Any, names: list[str]) -> Detections:
     """By name, if it has names. A class that the data set lacks is added to `names`."""
+    if not hasattr(found, "boxes"):
+        raise TypeError(
+            f"A prediction must have `boxes`, `scores` and `labels` as attributes. It is {found!r:.60}."
+        )
     boxes, scores = np.asarray(found.boxes, np.float32).reshape(-1, 4), np.asarray(found.scores, np.float32)
     own = getattr(found, "names", None) or [names[label] for label in np.asarray(found.labels).tolist()]
     names += [name for name in dict.fromkeys(own) if name not in names]
