@@ -76,5 +76,7 @@ def count_samples(_model, batches):
 
 def helpers_of(run_folder):
     """The live processes that have left a pulse there."""
-    pids = [beat.pid for beat in beats_in(Path(run_folder, "live")) if beat.pid != os.getpid()]
+    pids = [
+        beat.pid for beat in beats_in(Path(run_folder, "live"), with_workers=True) if beat.pid != os.getpid()
+    ]
     return [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]

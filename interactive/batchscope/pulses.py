@@ -181,9 +181,14 @@ def file_of(folder: Path, rank: int, worker: str = "") -> Path:
     return folder / f"rank-{rank}{'-' * bool(worker)}{worker}.pulse"
 
 
-def beats_in(folder: Path) -> list[Beat]:
+def beats_in(folder: Path, with_workers: bool = False) -> list[Beat]:
     """By rank, each before its workers."""
-    beats = (read_beat(file) for file in folder.glob("*.pulse"))
+    names = os.listdir(folder) if folder.is_dir() else ()  # noqa: PTH208
+    beats = (
+        read_beat(folder / name)
+        for name in names
+        if name.endswith(".pulse") and (with_workers or name.count("-") == 1)
+    )
     return sorted(filter(None, beats), key=lambda beat: (beat.rank, beat.worker is not None, beat.worker))
 
 

@@ -29,3 +29,14 @@ def test_a_bad_step_that_is_noticed_late_is_not_applied():
     sound.train(6)
     assert run.step == 6
     torch.testing.assert_close(copy_of(task.model), copy_of(sound.task.model))
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_an_assert_in_another_process_names_its_sample_and_spares_this_ones_gpu(processes):
+    if torch.cuda.device_count() < processes:
+        pytest.skip("needs a GPU for each process")
+    data = torch.utils.data.TensorDataset(torch.arange(24) % 5 + 9 * (torch.arange(24) == 13))
+    task = bs.Task(torch.nn.Embedding(5, 2), data, lambda model, batch: model(batch[0]).square().mean())
+    run = bs.Run(task, epochs=2, batch_size=4, processes=processes, preflight=False, on_fault="skip")
+    assert [sample.index for sample in trained(run).skipped] == [13]
+    assert torch.ones(2, device="cuda").sum() == 2

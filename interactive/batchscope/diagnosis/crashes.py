@@ -31,6 +31,7 @@ _DOING = {
     "checking": "in the checks before step 0",
     "diagnosing": "replaying a fault",
     "resting": "between steps",
+    "waiting": "waiting for the leader",
     "idle": "between batches",
 }
 _AFTERWARDS = {
@@ -55,9 +56,8 @@ class CrashError(Exception):
     output: str = ""
 
     @classmethod
-    def among(cls, beats: Sequence[Beat]) -> "CrashError | None":
+    def among(cls, ranks: Sequence[Beat]) -> "CrashError | None":
         """Those that say why they ended come first, then the longest silent. The rest only followed."""
-        ranks = [beat for beat in beats if beat.worker is None]
 
         def lateness(beat: Beat) -> tuple[int, float]:
             tells = beat.ending in ("raised", "hung") and beat.phase != "exchanging"

@@ -116,6 +116,7 @@ _PASSED_ON = (
     r"|CalledProcessError|Error (?:building|compiling objects for) extension|BackendCompilerFailed|CppCompileError"
     r"|Connection (?:closed|reset|refused)|BrokenPipeError|EOFError|SignalException|remote process exit|ncclRemoteError"
     r"|communicator was aborted|Read error|Socket closed|SystemExit|RendezvousClosed|Failed to recv"
+    r"|TrainingError: error: rank \d+ (?:was killed|died|hung)"
 )
 _UNEXPLAINED = r"killed by signal|exited unexpectedly|[Tt]imed out|Timeout|ProcessExitedException|KeyboardInterrupt|NCCL error"
 
@@ -137,7 +138,7 @@ _ADVICE = {
     r"ModuleNotFoundError|ImportError|undefined symbol": "a package is missing, or was built for another version: run `batchscope doctor`",
     r"fatal error: .*No such file": "a header is missing: install the development package that has it",
     r"undefined reference|cannot find -l": "a library is missing from the link, or was built with another ABI",
-    r": error|nvcc fatal": "mend this first error, since later ones may follow from it. In code that builds elsewhere, suspect the compiler's version",
+    r"[\d)] ?: error|nvcc fatal": "mend this first error, since later ones may follow from it. In code that builds elsewhere, suspect the compiler's version",
     r"Could not find a version|Cannot install|different Python": "check the name, and which versions exist for this Python and platform",
     r"Segmentation|SIGSEGV|Aborted|SIGABRT|Illegal instr|SIGILL": "native code crashed: run with `python -X faulthandler` to see the Python stack, and `batchscope doctor`",
 }

@@ -3,6 +3,7 @@
 A rank that has no samples, or has failed, still takes part, with no gradient. So nothing waits in vain.
 """
 
+import inspect
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -21,6 +22,11 @@ from ..reading.reader import Part, ReadError
 from .crew import RankError, Ranks, in_contact
 from .learner import Learner, Outcome
 from .tally import Tally
+
+# Each rank keeps its own. Newer versions of torch have renamed the argument.
+_SYNCS_BUFFERS = max(
+    {"broadcast_buffers", "forward_sync_buffers"} & {*inspect.signature(DistributedDataParallel).parameters}
+)
 
 
 @dataclass
@@ -117,7 +123,7 @@ class Parallel:
                     if buffer.is_contiguous():
                         dist.broadcast(buffer, 0)
                 wrapped = DistributedDataParallel(
-                    _Pass(self.learner), find_unused_parameters=True, broadcast_buffers=False
+                    _Pass(self.learner), find_unused_parameters=True, **{_SYNCS_BUFFERS: False}
                 )
             self._wrapped = trainable, wrapped
         return self._wrapped[1]

@@ -43,7 +43,7 @@ HEADS = ["rank", "host", "step", "own work", "phase", "last heard", ""]
 
 
 def ranks_in(folder: Path) -> list[Rank]:
-    beats, now, ranks = [beat for beat in beats_in(folder) if beat.worker is None], time.time(), []
+    beats, now, ranks = beats_in(folder), time.time(), []
     if not beats:
         return []
     newest, usual = max(beat.step for beat in beats), statistics.median_low(beat.busy for beat in beats)
