@@ -44,7 +44,7 @@ class Beat:
     """What a pulse last said.
 
     Args:
-        ending: "" while it lives, or if it was killed; else "stopped", "raised", "cut off", "hung" or "orphaned".
+        ending: "stopped", "raised", "cut off", "hung" or "orphaned"; or "" if it lives, or was killed.
         busy: Its seconds in a step before it needs the other ranks.
         settled: The number of steps whose results it had seen.
         index: The sample that it was reading, in `stage`, or -1.

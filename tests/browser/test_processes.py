@@ -11,7 +11,8 @@ def fragile(sample):
 model = torch.nn.Linear(4, 1)
 before = model.weight.clone()
 data = [(torch.rand(4), index) for index in range(24)]
-task = bs.Task(model, data, lambda model, batch: model(batch[0]).square()[:, 0], transforms=[fragile], sampler=range(24))
+loss = lambda model, batch: model(batch[0]).square()[:, 0]
+task = bs.Task(model, data, loss, transforms=[fragile], sampler=range(24))
 run = bs.Run(task, epochs=2, batch_size=4, processes=2)
 """
 

@@ -11,7 +11,8 @@ from scenes import write
 
 TORCH = """
 from unittest.mock import MagicMock
-__version__, version, cuda, ones, from_numpy = "2.5.0", MagicMock(cuda="12.4"), *(MagicMock() for _ in range(3))
+__version__, version = "2.5.0", MagicMock(cuda="12.4")
+cuda, ones, from_numpy = MagicMock(), MagicMock(), MagicMock()
 cuda.device_count.return_value, cuda.get_device_name.return_value = 1, "RTX 5090"
 cuda.get_device_capability.return_value, cuda.get_arch_list.return_value = (12, 0), ["sm_80", "sm_90"]
 """

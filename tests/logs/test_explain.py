@@ -113,19 +113,22 @@ def test_a_real_chained_error_and_a_real_segfault():
     ("text", "cause", "rank"),
     [
         (
-            " 0: RuntimeError: Connection closed by peer [10.0.0.2]\n12: torch.OutOfMemoryError: CUDA out of memory.\n"
+            " 0: RuntimeError: Connection closed by peer [10.0.0.2]\n12: torch.OutOfMemoryError: CUDA out "
+            "of memory.\n"
             "srun: error: node1: task 0: Exited with exit code 1",
             "CUDA out of memory",
             12,
         ),
         (
-            "[rank0]:[E1226 10:00:09.1 ProcessGroupNCCL.cpp:6] [Rank 0] Watchdog caught collective operation timeout\n"
+            "[rank0]:[E1226 10:00:09.1 ProcessGroupNCCL.cpp:6] [Rank 0] Watchdog caught collective "
+            "operation timeout\n"
             "[rank2]: 2026-12-26 09:50:02 ValueError: late\n[rank3]: 2026-12-26 09:50:01 KeyError: 'early'",
             "KeyError",
             3,
         ),
         (
-            "Indexing.cu:1308: indexSelectLargeIndex: block: [3,0,0], thread: [1,0,0] Assertion `srcIndex < size` failed.\n"
+            "Indexing.cu:1308: indexSelectLargeIndex: block: [3,0,0], thread: [1,0,0] Assertion `srcIndex "
+            "< size` failed.\n"
             "RuntimeError: CUDA error: device-side assert triggered",
             "srcIndex < size",
             None,
@@ -136,7 +139,8 @@ def test_a_real_chained_error_and_a_real_segfault():
             None,
         ),
         (
-            "\x1b[31mKeyError\x1b[0m      Traceback (most recent call last)\r\nCell In[3], line 2\r\n----> 2 ages['Bo']\r\n\r\n"
+            "\x1b[31mKeyError\x1b[0m      Traceback (most recent call last)\r\nCell In[3], line "
+            "2\r\n----> 2 ages['Bo']\r\n\r\n"
             "KeyError: 'Bo'",
             "KeyError: 'Bo'",
             None,

@@ -61,7 +61,7 @@ def test_a_model_that_aborts_on_one_sample_costs_this_process_nothing():
 
 
 def test_two_ranks_give_the_weights_of_one_whatever_they_lack_or_skip():
-    """The last batch has one sample, so a rank has none; one rank has a term of its own; two samples are bad."""
+    """The last batch leaves a rank idle, one rank has a term of its own, and two samples are bad."""
 
     def build(folder, processes):
         def picky(sample):

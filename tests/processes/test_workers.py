@@ -62,7 +62,10 @@ def test_a_stage_that_aborts_on_one_sample_does_not_take_this_process_with_it(in
 
 
 def test_where_this_process_died_resuming_tells_what_was_in_hand(capsys):
-    build = "bs.Run(numbered_task(transforms=[Strike(13)]), epochs=1, batch_size=4, workers=0, folder='run', resume=True)"
+    build = (
+        "bs.Run(numbered_task(transforms=[Strike(13)]), epochs=1, batch_size=4, workers=0, folder='run', "
+        "resume=True)"
+    )
     process = start_python(f"from mortal import *\n{build}.train()")
     process.communicate()
     assert (process.returncode, bs.open_run("run").fault.stage) == (-signal.SIGABRT, "Strike")

@@ -40,7 +40,9 @@ _AFTERWARDS = {
     "raised": "raised too",
 }
 _HELP = {
-    "SIGKILL": "SIGKILL most often comes from the out-of-memory killer: try fewer workers, or a smaller batch",
+    "SIGKILL": (
+        "SIGKILL most often comes from the out-of-memory killer: try fewer workers, or a smaller batch"
+    ),
     "SIGBUS": "SIGBUS most often means that shared memory is full: try fewer workers, or a larger --shm-size",
 }
 

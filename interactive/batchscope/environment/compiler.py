@@ -33,7 +33,10 @@ def of_the_compiler() -> Iterator[Finding]:
         _standard(),
         shlex.split(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")),
     )
-    advice = f"install {_ENOUGH.get(standard, 'a newer one')} or later, and name it in CXX. Only torch.compile and extensions need it"
+    advice = (
+        f"install {_ENOUGH.get(standard, 'a newer one')} or later, and name it in CXX. Only torch.compile "
+        "and extensions need it"
+    )
     try:
         name = _run([*command, "--version"]).stdout.partition("\n")[0] or command[0]
         with tempfile.TemporaryDirectory() as folder:

@@ -29,11 +29,11 @@ class Examination:
 
     def __repr__(self) -> str:
         facts = "\n".join(f"{name:<11}{text}" for name, text in self.facts.items())
-        return "\n\n".join([facts, *map(str, self.faults or ["Nothing is wrong."])])
+        return "\n\n".join([facts, *(list(map(str, self.faults)) or ["Nothing is wrong."])])
 
 
 def doctor() -> Examination:
-    """The `facts` of this environment, and its `faults`: for each, the two things that disagree and the fix."""
+    """The environment's `facts`, and its `faults`, each with the two things that disagree and the fix."""
     found: list[Finding] = [("Python", f"{platform.python_version()}, at {sys.executable}")]
     found += chain(of_libraries(), of_the_compiler(), _of_the_machine(), _of_widgets())
     return Examination(
@@ -48,7 +48,10 @@ def _of_the_machine() -> Iterator[Finding]:
     yield "memory", resources.memory_text().removeprefix("memory: ")
     yield "disk", f"{bytes_text(free)} free in {Path.cwd()}"
     if shared and shared[1] - shared[0] < _LEAST_SHARED_MEMORY:
-        headline = f"only {bytes_text(shared[1] - shared[0])} of shared memory is free, and workers send their batches through it"
+        headline = (
+            f"only {bytes_text(shared[1] - shared[0])} of shared memory is free, and workers send their "
+            "batches through it"
+        )
         yield problem(
             "shared_memory",
             headline,

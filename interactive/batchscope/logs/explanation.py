@@ -10,8 +10,9 @@ from typing import BinaryIO
 
 from ..diagnosis.fault import Fault
 from ..notices import listed, shortened
+from .advice import advice_for
 from .events import Event, events_in
-from .rules import Role, advice_for
+from .rules import Role
 
 _RANK_IN_PATH = re.compile(r"(?:rank|workerlog|worker)[-_.]?(\d+)|(?:^|/)(\d+)/std(?:err|out)", re.IGNORECASE)
 _WIDEST = 200

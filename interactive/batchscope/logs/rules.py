@@ -1,4 +1,4 @@
-"""What a line may tell of, how near that is to a first cause, and what to try."""
+"""What a line may tell of, and how near that is to a first cause."""
 
 import re
 from enum import IntEnum
@@ -28,7 +28,10 @@ LAUNCHERS_VERDICT = Rule(b"Root Cause (first", r"^Root Cause \(first observed", 
 EXCEPTION = r"(?:[A-Za-z_]\w*\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|NotMet|Failed|Timeout)\b"
 
 _SOURCE = r"\S+\.\w+(?::\d+)+|\S+\.\w+\(\d+(?:,\d+)?\)|cc1\w*|<command-line>"
-_HEAP = r"free\(\): |malloc\(\): |realloc\(\): |munmap_chunk|double free|corrupted (double|size|top)|stack smashing"
+HEAP = (
+    r"free\(\): |malloc\(\): |realloc\(\): |munmap_chunk|double free|corrupted (double|size|top)"
+    r"|stack smashing"
+)
 
 RULES = [
     TRACEBACK,
@@ -50,7 +53,8 @@ RULES = [
     Rule(b"build stopped", r"ninja: build stopped", "build", Role.CONSEQUENCE),
     Rule(
         b"ERROR",
-        r"ERROR: (?:Could not find a version|Cannot install|.* requires a different Python|Invalid req|Could not (?:install|open))",
+        r"ERROR: (?:Could not find a version|Cannot install|.* requires a different Python|Invalid req"
+        r"|Could not (?:install|open))",
         "install",
         Role.CAUSE,
     ),
@@ -66,7 +70,7 @@ RULES = [
     Rule(b"Assertion", r"block: \[.*Assertion .* failed", "cuda", Role.ORIGIN),
     Rule(b"Assertion", r"Assertion [`'].* failed", "native", Role.CAUSE),
     *(
-        Rule(needle, _HEAP, "memory_corruption", Role.ORIGIN)
+        Rule(needle, HEAP, "memory_corruption", Role.ORIGIN)
         for needle in (b"(): ", b"orrupt", b"double free", b"stack smash")
     ),
     Rule(b"Check failed", r"Check failed:", "native", Role.CAUSE),
@@ -92,7 +96,8 @@ RULES = [
     *(
         Rule(
             needle,
-            r"(?:^|\d+ +|task \d+: )(?:Killed|Aborted|Segmentation fault|Bus error|Illegal instruction)(?: +\(core dumped\)| {2,}|$)",
+            r"(?:^|\d+ +|task \d+: )(?:Killed|Aborted|Segmentation fault|Bus error"
+            r"|Illegal instruction)(?: +\(core dumped\)| {2,}|$)",
             "signal",
             Role.SYMPTOM,
         )
@@ -112,36 +117,19 @@ RULES = [
 
 # Errors that pass on another's, or that follow when another process has gone.
 _PASSED_ON = (
-    r"[Cc]aught \w+(?: in DataLoader| with message)|Blocking queue is killed|ChildFailedError|ProcessRaisedException"
-    r"|CalledProcessError|Error (?:building|compiling objects for) extension|BackendCompilerFailed|CppCompileError"
-    r"|Connection (?:closed|reset|refused)|BrokenPipeError|EOFError|SignalException|remote process exit|ncclRemoteError"
+    r"[Cc]aught \w+(?: in DataLoader| with message)|Blocking queue is killed|ChildFailedError"
+    r"|ProcessRaisedException"
+    r"|CalledProcessError|Error (?:building|compiling objects for) extension|BackendCompilerFailed"
+    r"|CppCompileError"
+    r"|Connection (?:closed|reset|refused)|BrokenPipeError|EOFError|SignalException|remote process exit"
+    r"|ncclRemoteError"
     r"|communicator was aborted|Read error|Socket closed|SystemExit|RendezvousClosed|Failed to recv"
     r"|TrainingError: error: rank \d+ (?:was killed|died|hung)"
 )
-_UNEXPLAINED = r"killed by signal|exited unexpectedly|[Tt]imed out|Timeout|ProcessExitedException|KeyboardInterrupt|NCCL error"
-
-# The first that fits the cause.
-_ADVICE = {
-    r"invalid configuration argument": "a kernel got a grid of 0, or one too large: look for an empty tensor, such as an image with no boxes",
-    r"device-side assert|block: \[": "an index is out of range on the GPU: check ids against the embedding, and labels against the classes. On the CPU, the error names it",
-    r"no kernel image": "this build has no code for this GPU: run `batchscope doctor`",
-    r"CUDA out of memory|OutOfMemoryError": "lower the batch or the input size, or accumulate gradients",
-    r"illegal memory access|CUDA error|cuda[A-Z]\w+|CUBLAS|CUDNN": "CUDA reports late, so the stack may be another op's: run with CUDA_LAUNCH_BLOCKING=1, or on the CPU",
-    r"[Bb]us error|SIGBUS|shared memory": "shared memory is probably full: use fewer workers, or give the container a larger --shm-size",
-    r"oom[-_]kill|ut of memory|MemoryError|bad_alloc": "memory ran out: use fewer workers or a smaller batch, or ask for more",
-    r"Killed|SIGKILL": "SIGKILL most often comes from the out-of-memory killer: look in `dmesg`, or the scheduler's log",
-    _HEAP: "native code damaged the heap some time before this: check that rank's data for ids out of range, and that all libraries were built alike",
-    r"TIME LIMIT|PREEMPTION": "the scheduler ended the job: resume it from a checkpoint",
-    r"collective operation timeout|[Tt]imed out waiting": "these ranks waited for another: look for the one that logs nothing, or that takes other steps",
-    r"out of (?:bounds|range)|Check failed: .*[<>]": "an index passed its end, so suspect one sample: a box on the image's edge, a label too large, or an empty sequence",
-    r"dims|[Ss]izes? of tensors|size of tensor|shapes cannot|[Ss]ize mismatch": "two tensors differ in size: look for a layer with a fixed size, or an input that is no multiple of the stride",
-    r"ModuleNotFoundError|ImportError|undefined symbol": "a package is missing, or was built for another version: run `batchscope doctor`",
-    r"fatal error: .*No such file": "a header is missing: install the development package that has it",
-    r"undefined reference|cannot find -l": "a library is missing from the link, or was built with another ABI",
-    r"[\d)] ?: error|nvcc fatal": "mend this first error, since later ones may follow from it. In code that builds elsewhere, suspect the compiler's version",
-    r"Could not find a version|Cannot install|different Python": "check the name, and which versions exist for this Python and platform",
-    r"Segmentation|SIGSEGV|Aborted|SIGABRT|Illegal instr|SIGILL": "native code crashed: run with `python -X faulthandler` to see the Python stack, and `batchscope doctor`",
-}
+_UNEXPLAINED = (
+    r"killed by signal|exited unexpectedly|[Tt]imed out|Timeout|ProcessExitedException|KeyboardInterrupt"
+    r"|NCCL error"
+)
 
 
 def role_of(message: str, usual: Role) -> Role:
@@ -154,8 +142,3 @@ def role_of(message: str, usual: Role) -> Role:
         if re.search(_UNEXPLAINED, message)
         else usual
     )
-
-
-def advice_for(message: str) -> str:
-    found = (advice for pattern, advice in _ADVICE.items() if re.search(pattern, message))
-    return next(found, "start from the innermost frame of your own code")

@@ -85,6 +85,7 @@ def _pickled(job: Job) -> bytes:
         return cloudpickle.dumps(job)
     except Exception as error:
         raise TypeError(
-            f"The task can't be sent to another process ({error_text(error)}). It, and what its functions name, "
+            f"The task can't be sent to another process ({error_text(error)}). It, and what its functions "
+            "name, "
             "may hold no open file, lock or run. Open such things at first use, or give processes=0."
         ) from error

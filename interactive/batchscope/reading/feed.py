@@ -39,7 +39,7 @@ class Watch:
 
 
 class WorkerLostError(Exception):
-    """`status` is its exit status: negative for a signal, and `None` if it is idle though its batch never came."""
+    """`status` is negative for a signal, and `None` if all are idle though a batch never came."""
 
     def __init__(self, beat: pulses.Beat | None, status: int | None, memory: str) -> None:
         super().__init__(beat, status, memory)

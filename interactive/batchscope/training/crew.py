@@ -1,4 +1,4 @@
-"""The processes that train together. Each holds the whole state; the leader alone evaluates, diagnoses and writes."""
+"""The ranks that train together. Each has the whole state; the leader alone evaluates and writes."""
 
 import os
 import re

@@ -22,7 +22,7 @@ _MOST_RESTARTS, _WITHIN_STEPS = 3, 100
 def examined(
     trainer: Trainer, replay: Callable[[], Replay], error: CrashError | WorkerLostError
 ) -> tuple[Fault, tuple[SampleRef, ...]]:
-    """The fault, and the samples that would kill whoever reads them. A warning means that training goes on."""
+    """The fault, which is a warning if training goes on, and the samples that kill whoever reads them."""
     if isinstance(error, WorkerLostError):
         if error.beat is None:
             headline = (

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -23,10 +24,9 @@ from .crew import RankError, Ranks, in_contact
 from .learner import Learner, Outcome
 from .tally import Tally
 
-# Each rank keeps its own. Newer versions of torch have renamed the argument.
-_SYNCS_BUFFERS = max(
-    {"broadcast_buffers", "forward_sync_buffers"} & {*inspect.signature(DistributedDataParallel).parameters}
-)
+# Each rank keeps its own buffers. Newer versions of torch have renamed the argument.
+_IS_RENAMED = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+_OWN_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _IS_RENAMED else "broadcast_buffers": False}
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Parallel:
                     if buffer.is_contiguous():
                         dist.broadcast(buffer, 0)
                 wrapped = DistributedDataParallel(
-                    _Pass(self.learner), find_unused_parameters=True, **{_SYNCS_BUFFERS: False}
+                    _Pass(self.learner), find_unused_parameters=True, **_OWN_BUFFERS
                 )
             self._wrapped = trainable, wrapped
         return self._wrapped[1]
