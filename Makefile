@@ -19,14 +19,14 @@ lint: .venv/test.installed
 	lint-imports
 
 unit: .venv/test.installed
-	pytest -n auto --maxprocesses 4 --ignore tests/browser
+	pytest -n auto --maxprocesses 4 --dist worksteal --ignore tests/browser
 
-# One thread each: kernels whose threads fight for the cores are tens of times slower.
+# One thread each, here and below: kernels whose threads fight for the cores are tens of times slower.
 notebooks: .venv/test.installed
 	OMP_NUM_THREADS=1 BATCHSCOPE_SHORT=1 pytest -n auto --maxprocesses 4 --dist loadscope --nbval-lax --nbval-current-env notebooks
 
 browser: .venv/test.installed
-	pytest tests/browser
+	OMP_NUM_THREADS=1 pytest -n 2 tests/browser
 
 .venv/lab.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

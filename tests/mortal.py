@@ -70,6 +70,12 @@ def with_a_term_on_rank_1_alone(model, batch):
     return {"error": squared_error(model, batch), **extra}
 
 
+def sleeping_on_rank_1(model, batch):
+    if rank() == 1 and 14 in batch[2]:
+        threading.Event().wait()
+    return squared_error(model, batch)
+
+
 def count_samples(_model, batches):
     return {"seen": sum(len(batch[0]) for batch in batches)}
 

@@ -1,8 +1,27 @@
-"""An error on its way to another process, where pickle alone would lose its traceback and its cause."""
+"""Code and errors on their way to another process, with what pickling alone would lose of them."""
 
+import io
+import marshal
 import pickle
 import traceback
 from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+
+def pickled(value: object) -> bytes:
+    """Also what a notebook's cell defines, which plain pickle can't find again."""
+    _Pickler(content := io.BytesIO()).dump(value)
+    return content.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops its file's name, by which a fault finds the line
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class RemoteError(Exception):
@@ -11,6 +30,8 @@ class RemoteError(Exception):
 
 @dataclass
 class Portable:
+    """An error, with its traceback and its cause."""
+
     chain: list[BaseException]
     traceback: str
 

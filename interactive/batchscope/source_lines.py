@@ -57,7 +57,11 @@ def users_frame(error: BaseException) -> TracebackType | None:
 
 
 def is_users_file(file: str) -> bool:
-    return not file.startswith(_LIBRARIES) and "-packages" not in file and not file.startswith("<frozen")
+    return (
+        not file.startswith(_LIBRARIES)
+        and "-packages" not in file
+        and not file.startswith(("<frozen", "<string>"))
+    )
 
 
 def line_of(frame: TracebackType) -> SourceLine:

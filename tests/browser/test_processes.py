@@ -23,7 +23,7 @@ def test_the_kernel_outlives_an_abort_and_the_run_goes_on(notebook):
     page.expect_state("faulted")
     panel = page.dashboard.locator(".bs-fault")
     expect(panel).to_contain_text("rank 0 died of SIGABRT, in fragile")
-    expect(panel).to_contain_text("fragile, at In[1], line 6")
+    expect(panel).to_contain_text("fragile, at In[1], line 5")
     expect(page.dashboard.locator(".bs-ranks tr")).to_have_count(3)
     page.press("Open in the reader")
     expect(page.dashboard).to_contain_text("it is not read in this one")

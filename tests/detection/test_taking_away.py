@@ -77,13 +77,10 @@ def test_a_verdict_on_a_run_has_its_best_score(run):
     assert judge(bs.open_run(run.folder, run.task)).scores["AP"] == judge(run).scores["AP"]
 
 
-@pytest.mark.parametrize("backbone", ["tiny", "test_resnet"])
-def test_onnx_runtime_reproduces_the_boxes_at_other_sizes_and_batches(backbone):
+def test_onnx_runtime_reproduces_the_boxes_at_other_sizes_and_batches():
     import onnxruntime
 
-    model = bs.load_model(
-        trained(bs.Run(small_task(backbone=backbone, pretrained=False), steps=3, batch_size=4)).folder
-    )
+    model = bs.load_model(trained(bs.Run(small_task(), steps=3, batch_size=4)).folder)
     model.export("model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == CLASSES

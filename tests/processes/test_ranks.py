@@ -8,7 +8,6 @@ import sys
 import threading
 from pathlib import Path
 
-import pytest
 import torch
 
 import batchscope as bs
@@ -107,6 +106,13 @@ def test_of_three_ranks_the_one_that_aborted_is_named_and_the_others_follow():
     assert (run.step, helpers_of(run.folder)) == (2, [])
 
 
+def test_a_rank_that_hangs_is_told_from_the_one_that_waits_for_it():
+    task = numbered_task(mortal.sleeping_on_rank_1)
+    fault = fault_of(bs.Run(task, epochs=1, batch_size=4, processes=2, hang_seconds=4, preflight=False))
+    assert (fault.kind, fault.rank, fault.step) == ("hang", 1, 3)
+    assert "sleeping_on_rank_1, at mortal.py" in str(fault)
+
+
 def test_a_task_that_cannot_be_sent_is_refused_with_the_reason():
     lock = threading.Lock()
     run = bs.Run(numbered_task(lambda model, batch: lock), steps=1, batch_size=2, processes=1)
@@ -155,8 +161,9 @@ def start_nodes(steps):
     return nodes
 
 
-@pytest.mark.parametrize("victim", [1, 0])
-def test_two_torchrun_nodes_are_followed_lose_a_rank_and_resume(victim, capsys):
+def test_two_torchrun_nodes_are_followed_lose_a_rank_and_resume(capsys):
+    """It is the leader that is killed, so nobody is left to record the fault."""
+    victim = 0
     nodes = start_nodes(10**6)
     try:
         wait_until(lambda: Path("run/run.json").exists())

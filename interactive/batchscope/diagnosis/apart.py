@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import torch
 
 from .. import pulses
+from ..portable import pickled
 from ..reading.feed import forks
 from ..watchdog import Watchdog, die
 
@@ -46,7 +46,7 @@ def run_apart(work: Callable[[], Any], seconds: float) -> Fate:
                 process.kill()
                 process.join()
         else:
-            (home / "work").write_bytes(cloudpickle.dumps((work, home, seconds, os.getpid())))
+            (home / "work").write_bytes(pickled((work, home, seconds, os.getpid())))
             with suppress(subprocess.TimeoutExpired):
                 command = [sys.executable, "-m", __name__, str(home / "work")]
                 subprocess.run(
@@ -72,7 +72,7 @@ def _work(work: Callable[[], Any], home: Path, seconds: float, parent: int) -> N
     pulse = pulses.Pulse()
     with pulse.beating(Watchdog(pulse, seconds, lambda _: die(), parent)):
         (home / "started").touch()
-        (home / "result").write_bytes(cloudpickle.dumps(work()))
+        (home / "result").write_bytes(pickled(work()))
 
 
 if __name__ == "__main__":

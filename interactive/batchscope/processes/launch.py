@@ -9,11 +9,11 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import cloudpickle
 import psutil
 
 from ..diagnosis.apart import environment
 from ..notices import error_text
+from ..portable import pickled
 from .job import PAUSE, Job
 
 _LAST_BYTES = 2**16
@@ -21,12 +21,12 @@ _LAST_BYTES = 2**16
 
 class Launch:
     def __init__(self, job: Job, processes: int, live: Path) -> None:
-        pickled, self._live, self._cleanup = _pickled(job), live, ExitStack()
+        content, self._live, self._cleanup = _sendable(job), live, ExitStack()
         shutil.rmtree(live, ignore_errors=True)
         live.mkdir(parents=True)
         # Not in the run's folder, which is to hold nothing that could be executed.
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
-        (scratch / "job").write_bytes(pickled)
+        (scratch / "job").write_bytes(content)
         launcher = [
             *("-m", "torch.distributed.run", f"--nproc-per-node={processes}", f"--log-dir={scratch}"),
             *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
@@ -80,9 +80,9 @@ class Launch:
         self._cleanup.close()
 
 
-def _pickled(job: Job) -> bytes:
+def _sendable(job: Job) -> bytes:
     try:
-        return cloudpickle.dumps(job)
+        return pickled(job)
     except Exception as error:
         raise TypeError(
             f"The task can't be sent to another process ({error_text(error)}). It, and what its functions "

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from .. import pulses
 from ..nested import mapped
-from ..portable import Portable
+from ..portable import Portable, pickled
 from ..resources import memory_text
 from ..watchdog import Watchdog, end_for_hanging
 from .order import Request
@@ -184,10 +184,8 @@ class _Jobs(Dataset[_Delivery]):
             pulse.at(request.step, request.step, "idle")
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        """Under spawn and forkserver, pickle can't find what a notebook's cell defines."""
-        import cloudpickle
-
-        return _load_jobs, (cloudpickle.dumps(self.reader), self.watch, self.parent)
+        """For spawn and forkserver."""
+        return _load_jobs, (pickled(self.reader), self.watch, self.parent)
 
     def file_of(self, worker: int) -> Path:
         return pulses.file_of(self.watch.folder, self.watch.rank, f"{self.reader.split}-{worker}")

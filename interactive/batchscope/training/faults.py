@@ -267,7 +267,8 @@ class Faults:
             draft.help.append("then run.train() carries on")
         elif draft.kind != "device":
             mended = "that, or once the cause is mended" if draft.help else "mending the cause"
-            draft.help.append(f"after {mended}, run.train() carries on from this step")
+            where = "" if draft.kind in ("crash", "hang") else " from this step"
+            draft.help.append(f"after {mended}, run.train() carries on{where}")
 
 
 def _on_the_cpu(model: nn.Module, weights: dict[str, torch.Tensor]) -> nn.Module:
