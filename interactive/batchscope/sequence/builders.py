@@ -84,7 +84,10 @@ def _task(
     max_words: int | None = None,
     vectors: PathLike | None = None,
     vocabulary: PathLike | None = None,
+    **unknown: Any,
 ) -> SequenceTask:
+    if unknown:
+        raise TypeError(f"bs.sequence.{head['model']} has no option {listed(list(map(repr, unknown)))}.")
     sizes: dict[str, Any] = {
         "embedding": embedding,
         "hidden": hidden,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ...reading.seeds import globals_kept
 from ...reading.sources import named_source
@@ -126,7 +126,7 @@ def _pixels(picture: Any) -> Pixels:
     if isinstance(picture, Sample):
         return picture.image
     if isinstance(picture, Image.Image):
-        return as_pixels(picture)
+        return as_pixels(ImageOps.exif_transpose(picture))  # as its file would be
     if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] == (3,):
         return picture
     given = f"{picture.shape} {picture.dtype}" if isinstance(picture, np.ndarray) else type(picture).__name__
