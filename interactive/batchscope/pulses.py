@@ -76,12 +76,14 @@ class Beat:
 class Pulse:
     """Without a file, it goes nowhere."""
 
-    def __init__(self, file: Path | None = None) -> None:
+    def __init__(self, file: Path | None = None, is_for_other_machines: bool = False) -> None:
+        self._is_for_other_machines = is_for_other_machines
         self._file, self._busy, self.phase = file, 0.0, ""
         self._memory: mmap.mmap | bytearray = bytearray(_WHOLE.size)
         if file is not None:
             with suppress(OSError):  # some mounted buckets can't map a file, and training beats refusing
                 file.parent.mkdir(parents=True, exist_ok=True)
+                file.unlink(missing_ok=True)  # to shorten it would crash whoever still has it mapped
                 file.write_bytes(self._memory)
                 with file.open("r+b") as opened:
                     self._memory = mmap.mmap(opened.fileno(), _WHOLE.size)
@@ -134,15 +136,17 @@ class Pulse:
                 yield
         finally:
             stopping.set()
-            heart.join()
+            heart.join(HEARTBEAT)
             _active = earlier if _active is self else _active
             self.end("stopped")
 
     def _beat(self, stopping: threading.Event, on_beat: Callable[[], object]) -> None:
         while not stopping.wait(HEARTBEAT):
             self._put("heard", time.time())
-            with suppress(OSError, AttributeError):
-                self._memory.flush()  # type: ignore[union-attr]  # for readers on other machines
+            if self._file is not None and self._is_for_other_machines:
+                # Not the map's own `flush`, which would hold up every thread.
+                with suppress(OSError), self._file.open("r+b") as file:
+                    os.fsync(file.fileno())
             on_beat()
 
     @contextmanager

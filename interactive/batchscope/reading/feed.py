@@ -82,10 +82,6 @@ class Feed:
     def close(self) -> None:
         # A traceback may keep the loader alive, and it has no public way to stop its workers.
         if self._loader is not None and (iterator := self._loader._iterator) is not None:
-            beats = (pulses.read_beat(self._jobs.file_of(number)) for number in range(self.workers))
-            for worker, beat in zip(iterator._workers, beats, strict=True):
-                if beat is not None and beat.phase == "reading" and not self._loader.pin_memory:
-                    worker.kill()  # or it would be given five seconds for a batch that nobody wants
             iterator._shutdown_workers()
             self._loader._iterator = None
             for file in map(self._jobs.file_of, range(self.workers)):

@@ -91,7 +91,8 @@ class Ranks(Crew):
         return agreed
 
     def all_here(self) -> None:
-        self.exchange(None)
+        with in_contact():
+            dist.barrier(self._hosts)
 
     def device(self, asked: Any) -> Any:
         return "cpu" if self._gpu is None else f"cuda:{self._gpu}"

@@ -186,6 +186,9 @@ class Driver:
                 self.trainer.save()
         elif self.error is None or self.error.fault.kind not in ("divergence", "device"):
             self._guarded(self.trainer.save)
+        if not self.retirement:
+            with suppress(CutOffError):
+                self.trainer.crew.all_here()  # or a rank's script might look for the checkpoint too soon
 
     def _train_on(self) -> None:
         self.faults.look_ahead()

@@ -23,7 +23,7 @@ def looked_after(trainer: Trainer, parent: int | None, on_terminate: Callable[[]
     if parent is None:
         crew.by_leader(partial(shutil.rmtree, home, ignore_errors=True))
     file, is_awaited = pulses.file_of(home, crew.rank), parent is not None or crew.size > 1
-    trainer.pulse = pulse = pulses.Pulse(file)
+    trainer.pulse = pulse = pulses.Pulse(file, is_for_other_machines=parent is None and crew.size > 1)
     on_hang = end_for_hanging(pulse) if is_awaited else partial(_tell_of_hang, trainer, file)
     with ExitStack() as stack:
         stack.callback(setattr, trainer, "pulse", pulses.Pulse())
