@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .reading.stages import Context as Context
     from .store.folder import RunFolderError as RunFolderError
     from .training import schedules as schedules
+    from .training.comparison import compare as compare
     from .training.losses import log as log
     from .training.options import Checkpoints as Checkpoints
     from .training.options import Evaluation as Evaluation
@@ -42,6 +43,7 @@ _HOMES = {
     "TrainingError": ".diagnosis.fault",
     "Updates": ".training.options",
     "check": ".training.standalone",
+    "compare": ".training.comparison",
     "demo": ".demo",
     "detection": ".detection",
     "doctor": ".environment.examination",

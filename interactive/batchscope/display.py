@@ -1,6 +1,6 @@
 """The engine's one door to the views, opened at first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -43,6 +43,24 @@ def plot(run: "BaseRun") -> "Figure":
     import batchscope_widgets
 
     return batchscope_widgets.plot(run)
+
+
+def overlay(runs: "Mapping[str, BaseRun]") -> "Figure":
+    from batchscope_widgets import figure
+
+    return figure.overlay(runs)
+
+
+def report(run: "BaseRun") -> str:
+    from batchscope_widgets import report
+
+    return report.page_of(run)
+
+
+def comparison_html(comparison: Any) -> str:
+    from batchscope_widgets import report
+
+    return report.html_of(comparison)
 
 
 def figure(**options: Any) -> "Figure":

@@ -1,7 +1,9 @@
 """A run's curves as a still picture."""
 
 import io
+import math
 import threading
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -63,6 +65,27 @@ def draw(run: BaseRun) -> Plot:
                 write(text, name)  # not as its label, which may not start with "_"
     for step in fault_steps(run):
         panels["loss"].axvline(step, color="#e5383b", linewidth=0.8)
+    return figure
+
+
+def overlay(runs: Mapping[str, BaseRun]) -> Plot:
+    scores = (name for run in runs.values() for name in run.history if run.history.kind(name) == "score")
+    names = ["loss", *dict.fromkeys(scores)]
+    columns = min(len(names), 2)
+    rows = math.ceil(len(names) / columns)
+    figure = Plot(figsize=(7, 2.6 * rows + 0.4), dpi=100, layout="constrained")
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        lines = [
+            _line(axes, name, run.history.between(name, 0), noisy=name == "loss") for run in runs.values()
+        ]
+        write(axes.set_title("", loc="left"), name)
+        axes.set_xlabel("step", fontsize=8)
+        axes.tick_params(labelsize=8)
+        axes.grid(alpha=0.25)
+        if name == "loss":
+            for text, label in zip(axes.legend(lines, [""] * len(lines)).get_texts(), runs, strict=True):
+                write(text, label)
     return figure
 
 

@@ -1,13 +1,18 @@
 """A run's numbers, by name."""
 
+import os
 import threading
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from . import export
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,14 @@ class History(Mapping[str, Series]):
 
     def __repr__(self) -> str:
         return f"<History of {', '.join(self) or 'nothing yet'}>"
+
+    def to_csv(self, file: str | os.PathLike[str]) -> None:
+        """With a row for each step, and a column for each series."""
+        export.write_csv(self, Path(file).expanduser())
+
+    def to_pandas(self) -> Any:
+        """The same as a `DataFrame`."""
+        return export.as_frame(self)
 
     def kind(self, name: str) -> str | None:
         """One of "loss", "term", "logged", "score", "rate", "meter" and "internal"."""

@@ -1,5 +1,6 @@
 """What a run that trains and a run that is only read have in common."""
 
+import os
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -123,6 +124,10 @@ class BaseRun(ABC):
     def plot(self) -> "Figure":
         """The curves, as a matplotlib figure."""
         return display.plot(self)
+
+    def report(self, file: str | os.PathLike[str]) -> None:
+        """Writes one HTML page with the curves, scores, faults, settings and versions."""
+        Path(file).expanduser().write_text(display.report(self), "utf-8", "replace")
 
     def __repr__(self) -> str:
         progress = self.progress

@@ -1,0 +1,42 @@
+"""A run's settings and scores, for reports and comparisons."""
+
+from typing import TYPE_CHECKING, Any
+
+from ..notices import shortened
+from .course import Course
+
+if TYPE_CHECKING:
+    from .base import BaseRun
+
+_LONGEST = 300  # characters; a vocabulary is part of a model's description too
+
+
+def settings_of(run: "BaseRun") -> dict[str, Any]:
+    """Those that it began with, those of its built-in model, and any rate that has been set since."""
+    settings, journal = dict(run._folder.settings()["settings"]), run._journal
+    groups = settings.pop("optimizer groups")
+    for number, group in enumerate(groups):
+        settings |= {name + f" (group {number})" * (len(groups) > 1): value for name, value in group.items()}
+    course = Course(journal)
+    settings |= {name: course.at(name, run.step) for name in ("micro_batch", "least_batch", "ranks")}
+    rates = [
+        f"{event['value'][0]:.4g} at step {event['step']:,}"
+        for event in journal.of_kind("set")
+        if event["name"] == "lr"
+    ]
+    settings |= {"steps": course.length, "lr set to": ", ".join(rates) or None}
+    settings |= (run._folder.checkpoints.newest() or {}).get("task", {})
+    return {
+        name: shortened(value, _LONGEST) if isinstance(value, str) else value
+        for name, value in settings.items()
+    }
+
+
+def scores_of(run: "BaseRun") -> dict[str, float]:
+    """Each one's newest value."""
+    history = run.history
+    return {
+        name: latest[1]
+        for name in history
+        if history.kind(name) == "score" and (latest := history.latest(name))
+    }

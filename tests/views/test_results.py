@@ -1,0 +1,49 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import batchscope as bs
+from toys import plain_task, points, squared_error, trained
+
+
+def run_of(folder, **options):
+    def loss(model, batch):
+        bs.log(**{"=1+1": 2.0, "损失, $x$": float("nan")})
+        return squared_error(model, batch)
+
+    return trained(bs.Run(plain_task(loss, val=points(5)), epochs=2, batch_size=8, folder=folder, **options))
+
+
+def test_the_history_as_csv_and_as_a_frame(monkeypatch):
+    monkeypatch.setattr("batchscope.store.export._ROWS_AT_A_TIME", 4)
+    history = bs.open_run(run_of("run").folder).history
+    history.to_csv("history.csv")
+    rows = list(csv.DictReader(Path("history.csv").read_text("utf-8-sig").splitlines()))
+    assert [float(row["loss"]) for row in rows] == history["loss"].values.tolist()
+    assert [int(row["step"]) for row in rows if row["val_loss"]] == [2, 5]
+    assert (rows[0]["'=1+1"], rows[0]["损失, $x$"]) == ("2.0", "nan")
+    frame = history.to_pandas()
+    np.testing.assert_array_equal(frame["val_loss"].dropna(), history["val_loss"].values)
+    assert (frame.index.name, frame["=1+1"].tolist()) == ("step", [2] * 6)
+
+
+@pytest.mark.filterwarnings("ignore:No installed font")
+def test_a_comparison_lists_only_what_differs():
+    runs = [run_of("runs/<b>slow", lr=0.001), run_of("runs/$fast$", lr=0.1, seed=3)]
+    comparison = bs.compare("runs")
+    assert comparison.settings == {
+        "seed": {"$fast$": 3, "<b>slow": 0},
+        "lr": {"$fast$": 0.1, "<b>slow": 0.001},
+    }
+    assert comparison.scores["val_loss"] == bs.compare(runs).scores["val_loss"]
+    assert comparison.scores["val_loss"]["$fast$"] == runs[1].history["val_loss"].values[-1]
+    assert ("&lt;b&gt;slow" in comparison._repr_html_(), "<b>" in comparison._repr_html_()) == (True, False)
+    assert [len(axes.lines) for axes in comparison.plot().axes] == [2] * 4
+
+
+def test_runs_of_one_name_are_told_apart_and_a_folder_with_none_is_refused():
+    assert list(bs.compare([run_of("a/run"), run_of("b/run")]).runs) == ["a/run", "b/run"]
+    with pytest.raises(bs.RunFolderError, match="There is no run in"):
+        bs.compare("elsewhere")
