@@ -188,3 +188,92 @@ def test_the_commands_need_no_torch(command):
     )
     assert (done.returncode, done.stderr) == (1, "")
     assert {"explain": "OSError: try again", "doctor": "libcudnn.so.9"}[command[0]] in done.stdout
+
+
+def traceback_of(message, prefix=""):
+    lines = HANDLED.replace("OSError: try again", message).splitlines()
+    return "".join(f"{prefix}{line}\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("source", "told"),
+    [
+        ("class BadCFG(Exception): pass\nraise BadCFG('no lr')", "error: BadCFG: no lr"),
+        ("import struct\nstruct.unpack('i', b'')", "error: struct.error"),
+        ("def f(): g()\ndef g(): f()\nf()", "error: RecursionError"),
+        ("raise ValueError('\\n\\nthe text')", "note    the text"),
+        ("import argparse\nargparse.ArgumentParser().parse_args(['x'])", "unrecognized arguments"),
+        (
+            "try: 1 / 0\nexcept Exception as error: raise ExceptionGroup('all', [error]) from None",
+            "error: ZeroDivisionError",
+        ),
+    ],
+)
+def test_real_errors_of_many_kinds(source, told):
+    write("a.py", source)
+    assert told in str(log_of(sys.executable, "a.py"))
+
+
+@pytest.mark.parametrize("prefix", ["(Worker pid=12) ", "trainer-1  | ", "ERROR 01-02 10:00:00 [core.py:3] "])
+def test_a_traceback_behind_any_prefix(prefix):
+    fault = bs.explain(text=traceback_of("KeyError: 3", prefix))
+    assert (fault.headline, "net.py:3, in fetch" in str(fault)) == ("KeyError: 3", True)
+
+
+BAR = "\r 3%|#| 3/9 [00:01<00:03, 3.1it/s]"
+TIME_LIMIT = "slurmstepd: error: *** JOB 1 ON n CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "rank"),
+    [
+        (BAR + traceback_of("KeyError: 3", "[rank1]: "), "KeyError", 1),
+        (BAR + "Killed", "Killed", None),
+        (HANDLED + PROGRESS + "Sending process 3 closing signal SIGTERM", "OSError", None),
+        (traceback_of("KeyError: 3", "1: ") + TIME_LIMIT, "KeyError", 1),
+        (TIME_LIMIT + PROGRESS, "TIME LIMIT", None),
+        (
+            traceback_of("DistBackendError: NCCL error\nLast error:\nConnection closed", "[rank0]: ")
+            + "srun: error: n1: tasks 2-3: Segmentation fault (core dumped)",
+            "Segmentation",
+            2,
+        ),
+        ("  what():  Watchdog caught collective operation timeout\n[rank4]: KeyError: 3", "KeyError", 4),
+        ("block: [0,0,0], thread: [1,0,0] Assertion `t` failed.\n[rank2]: RuntimeError: CUDA", "block", 2),
+        ("srun: error: n1: task 3: Out Of Memory", "Out Of Memory", 3),
+        ("  Process name: [[1,1],3]\n  Exit code:    1", "mpirun", 3),
+        ("*** SIGSEGV (@0x0) received by PID 1", "SIGSEGV", None),
+        ("job.sh: line 9: torchrun: command not found", "torchrun", None),
+        ("make: *** No rule to make target 'a.o'.  Stop.", "No rule", None),
+    ],
+)
+def test_how_jobs_end(text, cause, rank):
+    fault = bs.explain(text=text)
+    assert (cause in fault.headline, fault.rank) == (True, rank)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Error: 0.3\nMeanSquaredError: 2e-3, F1: 0.9\n    ValueError: if x is negative",
+        '    3 | puts("Check failed: x");\n# avoid a double free\noom_kill 0',
+        'print("Traceback (most recent call last):")',
+        "--- Logging error ---\n" + HANDLED,
+        HANDLED + BAR * 9,
+        HANDLED + "loading a shard\n" * 60 + "  train_loss=0.3\n" * 3,
+        HANDLED
+        + "\nDuring handling of the above exception\n\n"
+        + "a long report\n" * 200
+        + HANDLED
+        + PROGRESS,
+        "bashrc: line 2: module: command not found\n" + "all is well\n" * 9,
+    ],
+)
+def test_what_only_looks_like_a_failure(text):
+    assert bs.explain(text=text) is None
+
+
+def test_a_folders_sources_are_no_logs():
+    write("job/run.sh", "Killed")
+    write("job/rank3.log", "RuntimeError: Connection closed by peer")
+    assert bs.explain("job").rank == 3

@@ -21,7 +21,7 @@ _ADVICE = {
     r"[Bb]us error|SIGBUS|shared memory": (
         "shared memory is probably full: use fewer workers, or give the container a larger --shm-size"
     ),
-    r"oom[-_]kill|ut of memory|MemoryError|bad_alloc": (
+    r"oom[-_]kill|ut [Oo]f [Mm]emory|MemoryError|bad_alloc": (
         "memory ran out: use fewer workers or a smaller batch, or ask for more"
     ),
     r"Killed|SIGKILL": (
@@ -43,9 +43,13 @@ _ADVICE = {
         "two tensors differ in size: look for a layer with a fixed size, or an input that is no multiple "
         "of the stride"
     ),
-    r"ModuleNotFoundError|ImportError|undefined symbol": (
+    r"ModuleNotFoundError|ImportError|No module named|undefined symbol|loading shared libraries": (
         "a package is missing, or was built for another version: run `batchscope doctor`"
     ),
+    r"command not found|can't open file|No rule to make": (
+        "check the name, and the job's working folder and environment"
+    ),
+    r"\.py: error: ": "check the command's arguments",
     r"fatal error: .*No such file": "a header is missing: install the development package that has it",
     r"undefined reference|cannot find -l": (
         "a library is missing from the link, or was built with another ABI"
@@ -57,7 +61,7 @@ _ADVICE = {
     r"Could not find a version|Cannot install|different Python": (
         "check the name, and which versions exist for this Python and platform"
     ),
-    r"Segmentation|SIGSEGV|Aborted|SIGABRT|Illegal instr|SIGILL": (
+    r"Segmentation|SIGSEGV|Aborted|SIGABRT|Illegal instr|SIGILL|point exception|SIGFPE": (
         "native code crashed: run with `python -X faulthandler` to see the Python stack, and `batchscope "
         "doctor`"
     ),

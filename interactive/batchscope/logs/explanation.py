@@ -15,7 +15,9 @@ from .events import Event, events_in
 from .rules import Role
 
 _RANK_IN_PATH = re.compile(r"(?:rank|workerlog|worker)[-_.]?(\d+)|(?:^|/)(\d+)/std(?:err|out)", re.IGNORECASE)
+_NO_LOGS = {".py", ".ipynb", ".md", ".json", ".jsonl", ".sh", ".sbatch", ".c", ".cc", ".cpp", ".cu", ".h"}
 _WIDEST = 200
+_SHORTLY = 500  # lines
 _MOST_FRAMES = _MOST_CONSEQUENCES = 4
 
 
@@ -36,11 +38,7 @@ def explain_stream(stream: BinaryIO, name: str) -> Fault | None:
 
 def _events_at(path: Path) -> Iterator[Event]:
     files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    logs = [
-        file
-        for file in files
-        if _is_text(file) and (file == path or file.suffix not in (".py", ".ipynb", ".md", ".json", ".jsonl"))
-    ]
+    logs = [file for file in files if (file == path or file.suffix not in _NO_LOGS) and _is_text(file)]
     if not logs:
         raise ValueError(
             f"{path} {'holds no' if path.is_dir() else 'is no'} UTF-8 text. Unpack or convert it first."
@@ -61,23 +59,17 @@ def _fault_of(events: list[Event]) -> Fault | None:
     fatal = [event for event in events if not event.was_survived]
     if not fatal:
         return None
+    if all(event.role is Role.CONSEQUENCE for event in fatal):
+        fatal = _shortly_before(fatal[0], events) + fatal
     role = min(event.role for event in fatal)
     rivals = [event for event in fatal if event.role == role]
     are_timed = all(event.time for event in rivals)
     first = min(rivals, key=lambda event: event.time or ()) if are_timed else rivals[0]
-    rank = next(
-        (
-            each.rank
-            for each in (first, *fatal)
-            if each.rank is not None and (each is first or each.is_the_launchers)
-        ),
-        None,
-    )
     when = f", at {first.time}" if first.time else ""
     return Fault(
         kind=first.kind,
         headline=_brief(first.message),
-        rank=rank,
+        rank=_rank_of(first, fatal),
         notes=(
             f"it is on line {first.number:,} of {first.log}{when}",
             *map(_brief, first.details),
@@ -87,6 +79,21 @@ def _fault_of(events: list[Event]) -> Fault | None:
         ),
         help=(advice_for(" ".join([first.message, *first.details])),),
     )
+
+
+def _shortly_before(end: Event, events: list[Event]) -> list[Event]:
+    """The progress after an error may have been the other ranks', on their way to the same end."""
+    near = (event for event in events if event.log == end.log and 0 < end.number - event.number < _SHORTLY)
+    return [event for event in near if event.role is not Role.CONSEQUENCE and event.kind != "start"]
+
+
+def _rank_of(first: Event, events: list[Event]) -> int | None:
+    """Kernels and compilers name no rank, but the Python error that passes theirs on does."""
+    is_passed_on = first.kind in ("cuda", "compiler", "linker")
+    witnesses = [
+        each for each in events if each.is_the_launchers or (is_passed_on and each.role is Role.CAUSE)
+    ]
+    return next((each.rank for each in (first, *witnesses) if each.rank is not None), None)
 
 
 def _frames(first: Event, events: list[Event]) -> list[str]:
@@ -107,19 +114,27 @@ def _frames(first: Event, events: list[Event]) -> list[str]:
 def _consequences(first: Event, events: list[Event]) -> list[str]:
     groups: defaultdict[str, list[Event]] = defaultdict(list)
     for event in events:
-        if event is not first and (event.message, event.rank) != (first.message, first.rank):
-            groups[re.sub(r"\d+", "", event.message)[:80]].append(event)
+        if (_form_of(event), event.rank) != (_form_of(first), first.rank):
+            groups[_form_of(event)].append(event)
     notes = []
     for group in list(groups.values())[:_MOST_CONSEQUENCES]:
         ranks = sorted({event.rank for event in group if event.rank is not None})
         who = f" on rank{'s' * (len(ranks) > 1)} {listed(ranks, 8)}" if ranks else ""
-        notes.append(_brief(f"then{who} (line {group[0].number:,}): {group[0].message}"))
+        is_below = group[0].log == first.log and group[0].number > first.number
+        where = f"line {group[0].number:,}" + f" of {group[0].log}" * (group[0].log != first.log)
+        notes.append(_brief(f"{'then' if is_below else 'also'}{who} ({where}): {group[0].message}"))
     return notes + [f"and {len(groups) - _MOST_CONSEQUENCES:,} more kinds of message"] * (
         len(groups) > _MOST_CONSEQUENCES
     )
 
 
+def _form_of(event: Event) -> str:
+    return re.sub(r"\d+", "", event.message)[:80]
+
+
 def _doubts(first: Event, rivals: list[Event], are_timed: bool) -> list[str]:
+    if first.was_survived:
+        return ["this is a guess: the log went on for a little after it, perhaps from other ranks"]
     if first.role is Role.CONSEQUENCE:
         return ["this is a guess: the log shows only what followed a failure. Look in the other ranks' logs"]
     if first.role is Role.SYMPTOM:

@@ -1,6 +1,7 @@
 """A log's line, without the colours, time and rank that launchers put in front of it."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
@@ -11,8 +12,12 @@ _TIMES = [
     re.compile(rf"\[?(?:\w{{3}} )?(?P<month>{'|'.join(_MONTHS)}) +(?P<day>\d+) {_CLOCK}(?: \d{{4}})?\]? ?"),
 ]
 _GLOG_TIME = re.compile(rf"\[?[IWEF](?:\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {_CLOCK}")
+# A progress bar ends no line, so what is written next sticks to it.
+_END_OF_BAR = re.compile(r"\d \[\d\d:[\d:]+[<,][^\[\]]*\](?=\S)")
 # MPI's, torch's, torchrun's, and Slurm's. A later one is the more exact.
-_RANKS = re.compile(r"\[\d+,(\d+)\]<std\w+>:|\[rank(\d+)\]: ?|\[[a-z_]+(\d+)\]:| {0,3}(\d{1,5}): ")
+_RANKS = re.compile(
+    r"\[\d+,(\d{1,6})\]<std\w+>:|\[rank(\d{1,6})\]: ?|\[[a-z_]+(\d{1,6})\]:| {0,3}(\d{1,5}): "
+)
 
 
 class Time(NamedTuple):
@@ -31,16 +36,18 @@ class Line(NamedTuple):
     rank: int | None
     tag: str  # what marks its rank, as it is written
     time: Time | None
+    redraws: int = 0
 
 
+@lru_cache(2**10)  # in a flood of errors, each reads the same lines after it
 def parsed(raw: bytes) -> Line:
     """Of a line that a progress bar has written over, the last version counts."""
     versions = _COLOUR.sub("", raw.decode(errors="replace")).lstrip("\ufeff").rstrip().split("\r")
-    first, last = (
-        _without_prefixes(versions[0]),
-        _without_prefixes(versions[-1]) if len(versions) > 1 else None,
-    )
-    return first if last is None else last if last.tag or not first.tag else first._replace(text=last.text)
+    last = _without_prefixes(_END_OF_BAR.split(versions[-1])[-1])
+    was_written_over = len(versions) > 1 or _END_OF_BAR.search(versions[0])
+    if was_written_over and not last.tag and (first := _without_prefixes(versions[0])).tag:
+        last = first._replace(text=last.text)
+    return last._replace(redraws=len(versions) - 1)
 
 
 def _without_prefixes(text: str) -> Line:

@@ -23,14 +23,28 @@ class Rule(NamedTuple):
     role: Role
 
 
-TRACEBACK = Rule(b"Traceback (most recent", r"Traceback \(most recent call last\)", "exception", Role.CAUSE)
+TRACEBACK = Rule(
+    b"Traceback (most recent", r"Traceback \(most recent call last\)(?!:?[\"'])", "exception", Role.CAUSE
+)
 LAUNCHERS_VERDICT = Rule(b"Root Cause (first", r"^Root Cause \(first observed", "signal", Role.SYMPTOM)
+MPIRUNS_VERDICT = Rule(
+    b"Process name:", r"^ *Process name: \[\[\d+,\d+\],\d{1,6}\]", "launcher", Role.CONSEQUENCE
+)
 EXCEPTION = r"(?:[A-Za-z_]\w*\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|NotMet|Failed|Timeout)\b"
 
-_SOURCE = r"\S+\.\w+(?::\d+)+|\S+\.\w+\(\d+(?:,\d+)?\)|cc1\w*|<command-line>"
+# Code that a compiler quotes, a comment, or a command that the shell traces.
+QUOTED = re.compile(r"\s*(?:\d+ \| |# |// |\++ (?:echo|grep) )")
+
+_SOURCE = r"\.\w+(?::\d+){1,2}|\.\w+\(\d+(?:,\d+)?\)|cc1\w{0,8}|<command-line>"
+_METRIC = r"(?!KeyError)\S+: +(?:[-+]?\d[-+\d.e]*%?|None|nan|inf)(?:$|[,;\t]| +[|(+±-]| +\w+[:=])"
+# With no traceback above it. An indented one is more likely a docstring's.
+_LONE_EXCEPTION = (
+    rf"^(?!{_METRIC}){EXCEPTION}: |^\s*(?:Syntax|Indentation|Tab)Error: "
+    r"|^(?:Assertion|Memory|NotImplemented)Error$"
+)
 HEAP = (
-    r"free\(\): |malloc\(\): |realloc\(\): |munmap_chunk|double free|corrupted (double|size|top)"
-    r"|stack smashing"
+    r"\b(?:free|malloc|realloc|munmap_chunk)\(\): |double free or corruption"
+    r"|corrupted (?:double-linked|size vs|top size)|stack smashing detected"
 )
 
 RULES = [
@@ -44,11 +58,17 @@ RULES = [
         "compiler",
         Role.ORIGIN,
     ),
+    Rule(b": error", r"^\S+\.py: error: |^\S+: error while loading shared libraries", "start", Role.CAUSE),
+    Rule(b"lookup error", r": symbol lookup error: ", "start", Role.CAUSE),
+    Rule(b"t open file", r"python[\w.]*: can't open file", "start", Role.CAUSE),
+    Rule(b": No module", r"python[\w.]*: No module named", "start", Role.CAUSE),
+    Rule(b"command not f", r": command not found", "start", Role.CAUSE),
+    Rule(b"*** ", r"make(?:\[\d+\])?: \*\*\* No (?:rule|targets)", "build", Role.CAUSE),
     Rule(b"nvcc fatal", r"nvcc fatal +:", "compiler", Role.ORIGIN),
     Rule(b"undefined reference", r"undefined reference to", "linker", Role.ORIGIN),
     Rule(b"cannot find -l", r"ld: cannot find -l", "linker", Role.ORIGIN),
     Rule(b"Error", r"^\s*CMake Error", "build", Role.CAUSE),
-    Rule(b"Error", rf"^\s*{EXCEPTION}: ", "exception", Role.CAUSE),
+    *(Rule(needle, _LONE_EXCEPTION, "exception", Role.CAUSE) for needle in (b"Error", b"Exception: ")),
     Rule(b"Error", r"make(?:\[\d+\])?: \*\*\* .*Error \d+", "build", Role.CONSEQUENCE),
     Rule(b"build stopped", r"ninja: build stopped", "build", Role.CONSEQUENCE),
     Rule(
@@ -67,11 +87,11 @@ RULES = [
     Rule(b"error: command", r"error: command .* failed: No such file", "install", Role.CAUSE),
     Rule(b"error: command", r"error: command .* failed", "build", Role.CONSEQUENCE),
     Rule(b"exited-with-error", r"subprocess-exited-with-error", "install", Role.CONSEQUENCE),
-    Rule(b"Assertion", r"block: \[.*Assertion .* failed", "cuda", Role.ORIGIN),
+    Rule(b"Assertion", r"block: \[[\d, ]+\], thread: \[[\d, ]+\] Assertion", "cuda", Role.ORIGIN),
     Rule(b"Assertion", r"Assertion [`'].* failed", "native", Role.CAUSE),
     *(
         Rule(needle, HEAP, "memory_corruption", Role.ORIGIN)
-        for needle in (b"(): ", b"orrupt", b"double free", b"stack smash")
+        for needle in (b"(): ", b"orrupt", b"double free", b"*** ")
     ),
     Rule(b"Check failed", r"Check failed:", "native", Role.CAUSE),
     Rule(b"Enforce failed", r"Enforce failed", "native", Role.CAUSE),
@@ -80,9 +100,11 @@ RULES = [
         for needle in (b"F0", b"F1", b"F20")
     ),
     Rule(b"  what():", r"^\s*what\(\):", "native", Role.CAUSE),
+    Rule(b"terminate called", r"^terminate called ", "native", Role.CONSEQUENCE),
+    Rule(b"*** ", r"^\*\*\* SIG(?!TERM)\w+ .*received", "signal", Role.SYMPTOM),
     Rule(b"Fatal Python", r"Fatal Python error", "signal", Role.SYMPTOM),
     Rule(b"ut of memory", r"Out of memory: Kill|cgroup out of memory", "out_of_memory", Role.ORIGIN),
-    Rule(b"oom", r"oom[-_]kill", "out_of_memory", Role.ORIGIN),
+    Rule(b"oom", r"invoked oom-killer|oom[-_]kill(?: event|:constraint)", "out_of_memory", Role.ORIGIN),
     Rule(b"ERROR", r"Unexpected (?:bus error|segmentation fault) encountered", "native", Role.CAUSE),
     Rule(
         b"NCCL WARN",
@@ -91,22 +113,25 @@ RULES = [
         Role.CAUSE,
     ),
     Rule(b"Watchdog caught", r"Watchdog caught collective operation timeout", "timeout", Role.SYMPTOM),
-    Rule(b"DUE TO", r"CANCELLED AT .* DUE TO", "cancelled", Role.ORIGIN),
+    Rule(b"CANCELLED", r"CANCELLED AT \S+ DUE TO", "cancelled", Role.CAUSE),
     Rule(b"CANCELLED", r"\*\*\* (?:JOB|STEP) .* CANCELLED AT", "cancelled", Role.SYMPTOM),
     *(
         Rule(
             needle,
-            r"(?:^|\d+ +|task \d+: )(?:Killed|Aborted|Segmentation fault|Bus error"
-            r"|Illegal instruction)(?: +\(core dumped\)| {2,}|$)",
+            r"(?:^|\d +|tasks? [\d,-]+: )(?:Killed|Aborted|Segmentation fault|Bus error"
+            r"|Illegal instruction|Floating point exception)(?: *\(core dumped\)| {2,}|$)",
             "signal",
             Role.SYMPTOM,
         )
-        for needle in (b"Killed", b"Aborted", b"Segmentation f", b"Bus error", b"Illegal ins")
+        for needle in (b"Killed", b"Aborted", b"Segmentation f", b"Bus error", b"Illegal ins", b"point exc")
     ),
     Rule(b"on signal", r"process rank \d+ .* exited on signal", "signal", Role.SYMPTOM),
+    Rule(b"EXIT STRING", r"TERMINATED WITH THE EXIT STRING", "signal", Role.SYMPTOM),
+    MPIRUNS_VERDICT,
+    Rule(b"srun: error", r"^srun: error: .*Out Of Memory", "out_of_memory", Role.CAUSE),
     Rule(
         b"srun: error",
-        r"srun: error: .*(?:Exited with exit code|Terminated|Out Of Memory)",
+        r"srun: error: .*(?:Exited with exit code|Terminated)",
         "launcher",
         Role.CONSEQUENCE,
     ),
@@ -118,7 +143,7 @@ RULES = [
 # Errors that pass on another's, or that follow when another process has gone.
 _PASSED_ON = (
     r"[Cc]aught \w+(?: in DataLoader| with message)|Blocking queue is killed|ChildFailedError"
-    r"|ProcessRaisedException"
+    r"|ProcessRaisedException|\(\d+ sub-exceptions?\)"
     r"|CalledProcessError|Error (?:building|compiling objects for) extension|BackendCompilerFailed"
     r"|CppCompileError"
     r"|Connection (?:closed|reset|refused)|BrokenPipeError|EOFError|SignalException|remote process exit"
@@ -128,17 +153,13 @@ _PASSED_ON = (
 )
 _UNEXPLAINED = (
     r"killed by signal|exited unexpectedly|[Tt]imed out|Timeout|ProcessExitedException|KeyboardInterrupt"
-    r"|NCCL error"
+    r"|NCCL error|operation timeout"
 )
 
 
 def role_of(message: str, usual: Role) -> Role:
     if usual is not Role.CAUSE:
         return usual
-    return (
-        Role.CONSEQUENCE
-        if re.search(_PASSED_ON, message)
-        else Role.SYMPTOM
-        if re.search(_UNEXPLAINED, message)
-        else usual
-    )
+    if re.search(_PASSED_ON, message):
+        return Role.CONSEQUENCE
+    return Role.SYMPTOM if re.search(_UNEXPLAINED, message) else usual

@@ -8,12 +8,13 @@ from itertools import islice
 from typing import BinaryIO
 
 from .lines import Line, parsed
-from .rules import RULES, Rule
+from .rules import QUOTED, RULES, Rule
 
 _BLOCK, _MARGIN = 2**23, 2**20
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")  # which may split a needle
 _LONGEST_LINE = 2**12
 _MOST_TRIED = 20_000  # of a needle's hits in a block
+_MOST_PASSED = 1_000  # other ranks' lines in a row, when looking for a rank's next
 _MOST_HITS = 3_000  # of a rule, before the log's last block
 
 _BY_NEEDLE: defaultdict[bytes, list[tuple[Rule, re.Pattern[str]]]] = defaultdict(list)
@@ -35,12 +36,12 @@ class Hit:
     def following(self) -> Iterator[tuple[int, Line]]:
         """The same rank's next lines, with their places."""
         window, tag, at = self._window, self.line.tag.encode(), self._window.find(b"\n", self._start) + 1
-        while (
-            0 < at < min(len(window), self._start + _MARGIN)
-            and (found := window.find(tag, at, self._start + _MARGIN)) >= 0
-        ):
+        limit, passed = min(len(window), self._start + _MARGIN), 0
+        while 0 < at < limit and passed < _MOST_PASSED and (found := window.find(tag, at, limit)) >= 0:
+            passed += 1
             start, end = window.rfind(b"\n", at - 1, found) + 1, window.find(b"\n", found) + 1 or len(window)
             if (line := parsed(window[start : min(end, start + _LONGEST_LINE)])).rank == self.line.rank:
+                passed = 0
                 yield self.place + start - self._start, line
             at = end
 
@@ -84,7 +85,7 @@ def _matches(window: bytes, first: int, stop: int, counts: Counter[Rule]) -> lis
                 continue
             line = parsed(raw)
             rule = next((rule for rule, pattern in rules if pattern.search(line.text)), None)
-            if rule is None:
+            if rule is None or QUOTED.match(line.text):
                 failed.add(form)
             elif counts[rule] < _MOST_HITS:
                 counts[rule] += 1
