@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -277,3 +278,18 @@ def test_a_folders_sources_are_no_logs():
     write("job/run.sh", "Killed")
     write("job/rank3.log", "RuntimeError: Connection closed by peer")
     assert bs.explain("job").rank == 3
+
+
+def test_a_traceback_pasted_from_a_web_page():
+    assert "net.py:3, in fetch" in str(bs.explain(text=HANDLED.replace("  ", "\xa0\xa0")))
+
+
+def test_code_that_torch_generates_is_not_the_users():
+    assert "your code" not in str(bs.explain(text=HANDLED.replace("net.py", "/tmp/torchinductor_bo/c6.py")))
+
+
+@pytest.mark.parametrize("line", ["1" * 3000 + "{}Killed", "block: [ Assertion " * 150 + "{}"], ids=len)
+def test_long_lines_that_nearly_fit_are_quick(line):
+    start = time.process_time()
+    assert bs.explain(text="\n".join(line.format("a" * count) for count in range(1, 500))) is None
+    assert time.process_time() - start < 3

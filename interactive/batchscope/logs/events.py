@@ -29,7 +29,9 @@ _CHAINED = ("During handling of the above", "The above exception was")
 _NEVER_SURVIVED = ("signal", "memory_corruption", "cancelled")
 _IGNORED = ("Exception ignored", "--- Logging error")
 _RANK_IN_MESSAGE = re.compile(r"(?:process rank |tasks? |[\[ ]Rank )(\d{1,6})\b")
-_LIBRARY = re.compile(r"-packages|/lib/python\d|\\lib\\|^<frozen|/bin/torchrun", re.IGNORECASE)
+_LIBRARY = re.compile(
+    r"-packages|/lib/python\d|\\lib\\|^<frozen|/bin/torchrun|/torchinductor_", re.IGNORECASE
+)
 _MOST_LINES, _LOOK_ON, _SIGNS_OF_LIFE = 8000, 120, 3
 _MOST_AFTER_NO_START, _MOST_DETAILS, _MOST_FRAMES, _LONGEST_PREFIX = 8, 3, 4, 120
 

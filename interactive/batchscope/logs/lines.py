@@ -42,7 +42,8 @@ class Line(NamedTuple):
 @lru_cache(2**10)  # in a flood of errors, each reads the same lines after it
 def parsed(raw: bytes) -> Line:
     """Of a line that a progress bar has written over, the last version counts."""
-    versions = _COLOUR.sub("", raw.decode(errors="replace")).lstrip("\ufeff").rstrip().split("\r")
+    text = raw.decode(errors="replace").replace("\xa0", " ")  # as pasted from a web page
+    versions = _COLOUR.sub("", text).lstrip("\ufeff").rstrip().split("\r")
     last = _without_prefixes(_END_OF_BAR.split(versions[-1])[-1])
     was_written_over = len(versions) > 1 or _END_OF_BAR.search(versions[0])
     if was_written_over and not last.tag and (first := _without_prefixes(versions[0])).tag:
