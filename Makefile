@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab demo test lint unit notebooks browser
+.PHONY: lab demo test lint unit
 
 lab: .venv/lab.installed
 	jupyter lab notebooks/01-train-yolov3.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
@@ -21,13 +21,6 @@ lint: .venv/test.installed
 unit: .venv/test.installed
 	pytest -n auto --maxprocesses 4 --dist worksteal --ignore tests/browser
 
-# One thread each, here and below: kernels whose threads fight for the cores are tens of times slower.
-notebooks: .venv/test.installed
-	OMP_NUM_THREADS=1 BATCHSCOPE_SHORT=1 pytest -n auto --maxprocesses 4 --dist loadscope --nbval-lax --nbval-current-env notebooks
-
-browser: .venv/test.installed
-	OMP_NUM_THREADS=1 pytest -n 2 tests/browser
-
 .venv/lab.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -e '.[lab,demo]'
@@ -38,3 +31,5 @@ browser: .venv/test.installed
 	$(BIN)/python -m pip install -e '.[test]'
 	$(BIN)/python -m pip install --upgrade --no-deps --target .venv/ipykernel-6 'ipykernel==6.29.*' nest_asyncio
 	touch $@
+
+include tests/browser/rules.mk benchmarks/rules.mk

@@ -39,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ](options)
     except (ValueError, OSError) as error:
         parser.exit(2, f"error: {_printable(str(error))}\n")
-    print(_printable(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(_printable(text).encode(encoding, "backslashreplace").decode(encoding))
     return int(is_wrong)
 
 
