@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from . import lazy
 
 if TYPE_CHECKING:
+    from . import callbacks as callbacks
     from . import demo as demo
     from . import detection as detection
     from . import sequence as sequence
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from .training.standalone import check as check
     from .training.standalone import reader as reader
     from .training.task import Task as Task
+    from .watching.watch import watch as watch
 
 _HOMES = {
     "BatchscopeWarning": ".notices",
@@ -42,6 +44,7 @@ _HOMES = {
     "Task": ".training.task",
     "TrainingError": ".diagnosis.fault",
     "Updates": ".training.options",
+    "callbacks": ".callbacks",
     "check": ".training.standalone",
     "compare": ".training.comparison",
     "demo": ".demo",
@@ -55,6 +58,7 @@ _HOMES = {
     "schedules": ".training.schedules",
     "sequence": ".sequence",
     "shapes": ".inspecting.trace",
+    "watch": ".watching.watch",
 }
 
 __version__ = "0.1.0"

@@ -56,7 +56,7 @@ def _status(options: argparse.Namespace) -> Answer:
     speed = f", {progress.samples_per_second:,.0f} samples/s" if progress.samples_per_second else ""
     shown = most_telling(ranks, len(ranks) if options.all else _MOST_RANKS)
     lines = [
-        f"{progress.state} at step {progress.step:,} of {progress.steps:,}{loss}{speed}",
+        f"{progress.state} at {progress.step_text}{loss}{speed}",
         *table([HEADS, *(rank.cells() for rank in shown)]),
         *[f"and {len(ranks) - len(shown):,} more"] * (len(shown) < len(ranks)),
         *map(str, filter(None, [fault])),

@@ -56,8 +56,8 @@ def is_users(module: str | None) -> bool:
 
 
 def _is_a_run(value: object) -> bool:
-    """A loss may well read `run.step`, but what the run holds is none of the loss's."""
-    return hasattr(type(value), "_journal")
+    """A loss may well read `run.step`, but what a run or a `Trainer` holds is none of the loss's."""
+    return hasattr(type(value), "_journal") or any(kind.__name__ == "Trainer" for kind in type(value).__mro__)
 
 
 def _held_by(value: object) -> Iterator[object]:

@@ -126,7 +126,7 @@ def test_a_failure_that_does_not_happen_again_blames_no_one():
     ("name", "value", "told"),
     [
         ("diagnosis.case.search", lambda *_: 1 / 0, "failed itself, with ZeroDivisionError"),
-        ("training.faults._SEARCH_SECONDS", (0, 0), "was stopped after 0 s"),
+        ("diagnosis.trial._SEARCH_SECONDS", (0, 0), "was stopped after 0 s"),
     ],
 )
 def test_a_search_that_fails_or_takes_too_long_still_gives_the_original_error(monkeypatch, name, value, told):

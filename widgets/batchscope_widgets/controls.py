@@ -1,12 +1,12 @@
 """What the dashboard's buttons do. Each is a public call on the run."""
 
 import threading
-
-from batchscope.training.run import Run
+from typing import Any
 
 
 class Controls:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Any) -> None:
+        """`run` is a `Run`, or a `Watch`."""
         self._run = run
         self._goal: int | None = None
         self._paused_here = False
@@ -36,16 +36,22 @@ class Controls:
                 self._paused_here = True
                 run.pause()
             elif button == "resume" and run.state != "finished":
-                run.train(self._steps_to_goal() or None, wait=False)
+                self._go_on(self._steps_to_goal() or None)
             elif button == "skip":
                 run.skip()
                 self.press("resume")
             elif button == "step" and run.state not in ("running", "finished"):
-                run.train(1, wait=False)
+                self._go_on(1)
             elif button == "rate":
                 run.set(lr=_number(value))
         finally:
             self._pressing.now = False
+
+    def _go_on(self, steps: int | None) -> None:
+        if hasattr(self._run, "train"):
+            self._run.train(steps, wait=False)
+        else:
+            self._run.resume(steps)
 
     def _steps_to_goal(self) -> int | None:
         return None if self._goal is None else max(self._goal - self._run.step, 0)

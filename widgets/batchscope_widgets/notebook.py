@@ -26,7 +26,7 @@ _REFRESH_EVERY = 0.25  # seconds
 class NotebookView:
     def __init__(self, run: BaseRun, kernel: Any) -> None:
         self._run, self._clicks = run, Clicks(kernel)
-        self._controls = Controls(run) if hasattr(run, "train") else None  # type: ignore[arg-type]
+        self._controls = Controls(run) if hasattr(run, "pause") else None
         self._dashboard = Dashboard(run, self._on_message)
         self._still = DisplayHandle()
         self._waiter: threading.Thread | None = None

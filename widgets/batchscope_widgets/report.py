@@ -33,7 +33,7 @@ section.error { border-color: #e15759; background: #e1575918; }
 
 def page_of(run: BaseRun) -> str:
     record, progress, name = run._folder.settings(), run.progress, escape(run.folder.name)
-    place = f"{progress.state} at step {progress.step:,} of {progress.steps:,}"
+    place = f"{progress.state} at {progress.step_text}"
     scores = [(name, f"{value:.4g}") for name, value in scores_of(run).items()]
     facts = {**record["versions"], "created": record["created"], "hardware": progress.hardware}
     settings = [(name, value) for name, value in settings_of(run).items() if value not in (None, {}, "")]

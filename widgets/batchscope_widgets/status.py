@@ -22,27 +22,32 @@ def status_of(run: BaseRun) -> dict[str, Any]:
         facts.append((f"{progress.waiting_share:.0%}", "waiting for data"))
     if progress.memory is not None:
         facts.append((f"{progress.memory / 2**30:.1f} GB", "memory"))
-    epoch = f"epoch {progress.epoch:,} of {progress.epochs:,}"
+    news = [progress.doing.capitalize() + "…"] if progress.doing else [skipped_text(run), *run._caveats]
     return {
         "state": progress.state,
         "label": "evaluating" if progress.evaluating else progress.state,
         "step": progress.step,
         "steps": progress.steps,
         "stepsPerEpoch": progress.steps_per_epoch,
-        "place": f"{epoch} · step {progress.step:,} of {progress.steps:,}",
+        "place": f"{progress.epoch_text} · {progress.step_text}",
+        "isDriven": hasattr(run, "train"),
         "facts": facts,
         "hardware": progress.hardware,
         "lr": progress.lr,
         "faultSteps": fault_steps(run),
         "fault": card_of(fault) if (fault := run.fault) else None,
         "ranks": ranks_table(run) if progress.state != "finished" else [],
-        "news": progress.doing.capitalize() + "…" if progress.doing else skipped_text(run),
+        "news": " ".join(filter(None, news)),
     }
 
 
 def card_of(fault: Fault) -> dict[str, Any]:
     """For `static/fault.js`. A fault in the evaluation has no step to look into."""
-    step = None if fault.kind in ("evaluation", "storage") else fault.foreseen_step or fault.step
+    step = (
+        None
+        if fault.kind in ("evaluation", "storage") or (fault.kind == "loop" and not fault.suspects)
+        else fault.foreseen_step or fault.step
+    )
     return {
         **{name: getattr(fault, name) for name in ("headline", "severity", "picture", "traceback", "stage")},
         "rows": list(rows_of(fault)),

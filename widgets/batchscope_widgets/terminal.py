@@ -59,12 +59,14 @@ class TerminalView:
             self._bar, self._next_bar, self._on_a_new_line = None, 0.0, True
             if skipped := skipped_text(self._run):
                 print(skipped, file=sys.stderr)
+            for caveat in self._run._caveats:
+                print(caveat, file=sys.stderr)
             if not self._will_raise and (fault := self._run.fault):
                 print(fault, file=sys.stderr)
 
     def _draw(self) -> None:
         progress = self._run.progress
-        epoch = f"epoch {progress.epoch}/{progress.epochs}"
+        epoch = f"epoch {progress.epoch}" + f"/{progress.epochs}" * (not progress.is_open_ended)
         if self._bar is None:
             self._bar = _Bar(
                 total=progress.steps,
@@ -99,7 +101,9 @@ class TerminalView:
             self._on_a_new_line = True
 
     def _newest_evaluation(self) -> int:
-        return (self._run.history.latest("eval_seconds") or (-1,))[0]
+        history = self._run.history
+        scores = (history.latest(name) for name in history if history.kind(name) == "score")
+        return max((latest[0] for latest in scores if latest), default=-1)
 
 
 class SilentView(TerminalView):

@@ -11,12 +11,15 @@ from ..reading.order import Request, Slot
 from ..reading.reader import Part, Reader
 from ..reading.rereading import Rebuilt, rebuild
 from ..reading.walk import Stop, Walk
+from ..store.history import History
 from ..tracing.passes import Pass
 
 if TYPE_CHECKING:
     from ..training.replay import Replay
 
 _NEIGHBOURS = 8  # steps
+_SEARCH_SECONDS = (30, 600)  # the least and the most
+_SEARCH_STEPS = 50
 
 
 class OutOfTime(BaseException):
@@ -27,6 +30,11 @@ class Clock:
     def __init__(self, seconds: float, on_tick: Callable[[int], object] = lambda _: None) -> None:
         self.seconds, self._on_tick = seconds, on_tick
         self._end, self._ticks = time.monotonic() + seconds, 0
+
+    @classmethod
+    def for_steps_of(cls, history: History, on_tick: Callable[[int], object] = lambda _: None) -> "Clock":
+        (least, most), step_seconds = _SEARCH_SECONDS, (history.latest("step_seconds") or (0, 0.0))[1]
+        return cls(min(max(_SEARCH_STEPS * step_seconds, least), most), on_tick)
 
     @property
     def left(self) -> float:
@@ -109,7 +117,9 @@ class Trial:
         step, steps = self.request.step, self.replay.steps_per_epoch(self.reader.split)
         seen, first = {index for _, index in self.slots} | self.request.skipped, step - step % steps
         for distance in range(1, min(max(_NEIGHBOURS, 32 // len(self.slots)), steps) + 1):
-            request = self.replay.request(first + (step - distance) % steps, self.reader.split)
+            if (other := first + (step - distance) % steps) < self.replay.first_step:
+                return
+            request = self.replay.request(other, self.reader.split)
             for slot in (slot for part in request.parts for slot in part):
                 if slot[1] not in seen:
                     seen.add(slot[1])

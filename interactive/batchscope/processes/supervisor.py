@@ -127,7 +127,7 @@ class Supervisor(Driver):
         trainer = self.trainer
         print(launch.printed(), end="")
         trainer.journal.catch_up()
-        trainer.step = (trainer.journal.history.latest("loss") or (-1,))[0] + 1
+        trainer.step = trainer.journal.steps_done
         if leader := pulses.read_beat(pulses.file_of(trainer.folder.live, 0)):
             trainer.phase = leader.phase
             self._hardware = (trainer.journal.latest("state") or {})["hardware"]

@@ -60,7 +60,7 @@ class Feed:
                     self._jobs,
                     batch_size=None,
                     sampler=self._requests,
-                    collate_fn=_as_is,
+                    collate_fn=as_is,
                     num_workers=workers,
                     persistent_workers=True,
                     pin_memory=pin,
@@ -103,7 +103,7 @@ class Feed:
         deliveries._timeout = _LOOK_EVERY
         return deliveries
 
-    def _next(self, deliveries: Any) -> "_Delivery | None":
+    def _next(self, deliveries: Any) -> "Delivery | None":
         idle_since = None
         for looks in range(sys.maxsize):
             try:
@@ -146,36 +146,36 @@ def forks() -> bool:
 
 
 @dataclass
-class _Delivery:
+class Delivery:
     """A worker's answer. The loader would turn an exception into text, and lose where it arose."""
 
     parts: list[Part]
-    error: Portable | None = None
+    error: Portable | ReadError | None = None
 
     def open(self) -> list[Part]:
         if self.error is not None:
-            raise self.error.error()
+            raise self.error.error() if isinstance(self.error, Portable) else self.error
         return self.parts
 
-    def pin_memory(self) -> "_Delivery":
+    def pin_memory(self) -> "Delivery":
         for part in self.parts:
             part.data = mapped(lambda leaf: getattr(leaf, "pin_memory", lambda: leaf)(), part.data)
         return self
 
 
 @dataclass(eq=False)
-class _Jobs(Dataset[_Delivery]):
+class _Jobs(Dataset[Delivery]):
     reader: Reader
     watch: Watch
     parent: int
 
-    def __getitem__(self, request: Request) -> _Delivery:
+    def __getitem__(self, request: Request) -> Delivery:
         (pulse := pulses.active()).at(request.step, request.step, "reading")
         pulse.hold(request.indices)
         try:
-            return _Delivery(self.reader.read(request))
+            return Delivery(self.reader.read(request))
         except ReadError as error:
-            return _Delivery([], Portable.of(error, with_cause=True))
+            return Delivery([], Portable.of(error, with_cause=True))
         finally:
             pulse.at(request.step, request.step, "idle")
 
@@ -200,7 +200,7 @@ class _Requests:
         return iter(self.source)
 
 
-def _as_is(delivery: Any) -> Any:
+def as_is(delivery: Any) -> Any:
     return delivery
 
 

@@ -68,8 +68,15 @@ class Reader:
         data = reading.batch()
         return Part(data, [index for _, index in slots], reading.drawn, *fingerprint(data))
 
+    def item(self, request: Request, index: int) -> Any:
+        return self.dataset[index]
+
     def refer(self, index: int) -> SampleRef:
         return SampleRef(index, source_of(self.dataset, index), self.split)
+
+    @cached_property
+    def batch_stages(self) -> list[Stage]:
+        return [Stage(COLLATE, self.collate or default_collate, False), *self.batch_transforms]
 
     @cached_property
     def own_generators(self) -> list[Any]:
@@ -121,7 +128,7 @@ class Reading:
         return [index for _, index in self.slots]
 
     def read(self, index: int) -> Any:
-        return self.reader.dataset[index]
+        return self.reader.item(self.request, index)
 
     def apply(self, stage: Stage, value: Any, context: Context) -> Any:
         return stage(value, context)
@@ -160,7 +167,7 @@ class Reading:
         self._depth = len(reader.transforms)
         try:
             data = list(self.samples)
-            for stage in (Stage(COLLATE, reader.collate or default_collate, False), *reader.batch_transforms):
+            for stage in reader.batch_stages:
                 mark(-1, self._split, name := stage.name)
                 data = self.apply(stage, data, context)
         except ReadError:

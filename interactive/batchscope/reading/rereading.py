@@ -47,7 +47,7 @@ class Rereading(Reading):
     def fetch(self, index: int) -> Any:
         if index in self.reader.lethal:
             raise RuntimeError("It has crashed or hung a process, so it is not read in this one.")
-        value = self.reader.dataset[index]
+        value = self.reader.item(self.request, index)
         for _, leaf in leaves(value):
             if isinstance(leaf, Image.Image):
                 leaf.load()  # or a damaged file would seem to be the first transform's fault

@@ -34,6 +34,7 @@ class Stage:
     name: str
     function: Callable[..., Any]
     takes_context: bool
+    must_return: bool = True
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Stage":
@@ -43,7 +44,7 @@ class Stage:
 
     def __call__(self, value: Any, context: Context) -> Any:
         result = self.function(value, context=context) if self.takes_context else self.function(value)
-        if result is None:
+        if result is None and self.must_return:
             raise TypeError(f"{self.name} returned None. A stage must return its result.")
         return result
 

@@ -2,7 +2,8 @@
 
 import pickle
 import re
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,40 @@ State = dict[str, Any]
 class CheckpointShelf:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._writer: threading.Thread | None = None
+        self._failure: Exception | None = None
+
+    def in_the_background(self, write: Callable[[], None]) -> None:
+        """One at a time. Whoever looks at the shelf meanwhile waits for it."""
+
+        def guarded() -> None:
+            try:
+                write()
+            except Exception as error:
+                self._failure = error
+
+        self._wait()
+        writer = threading.Thread(target=guarded, name="batchscope checkpoint")
+        writer.start()
+        self._writer = writer
+
+    def failure(self, wait: bool) -> Exception | None:
+        """Of a write in the background. It is told once."""
+        if wait:
+            self._wait()
+        if (failure := self._failure) is not None:
+            self._failure = None
+        return failure
+
+    def _wait(self) -> None:
+        if (writer := self._writer) is not None and writer is not threading.current_thread():
+            writer.join()
 
     def file(self, step: int) -> Path:
         return self.path / f"step-{step:08d}.pt"
 
     def steps(self) -> list[int]:
+        self._wait()
         names = (re.fullmatch(r"step-(\d+)\.pt", file.name) for file in self.path.glob("*.pt"))
         return sorted(int(name[1]) for name in names if name)
 
@@ -33,6 +63,7 @@ class CheckpointShelf:
         """`None`, with a warning, for a checkpoint that is damaged. Nothing in it is executed."""
         import torch
 
+        self._wait()
         try:
             state = torch.load(self.file(step), map_location="cpu", weights_only=True)
             if state["step"] != step:

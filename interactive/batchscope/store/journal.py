@@ -33,12 +33,13 @@ class StepDetails:
     checksums: list[int]
     shapes: list[list[tuple[int, ...]]]
     sample_losses: NDArray[np.float32] | None = None
+    samples: tuple[int, int, list[int]] | None = None  # a watched step's epoch, first place and indices
 
     def encode(self, step: int) -> bytes:
         losses = None
         if self.sample_losses is not None:
             losses = base64.b64encode(self.sample_losses.astype("<f4").tobytes()).decode()
-        return _line([step, self.checksums, self.shapes, losses])
+        return _line([step, self.checksums, self.shapes, losses, *filter(None, [self.samples])])
 
 
 class Journal:
@@ -72,6 +73,11 @@ class Journal:
         """Whether someone else has written since this journal last read or wrote."""
         return self._writes and b"\n" in self._unseen(_EVENTS)
 
+    @property
+    def steps_done(self) -> int:
+        """A watched step may have no loss."""
+        return (self.history.latest("step_seconds") or (-1,))[0] + 1
+
     def of_kind(self, kind: str) -> list[Event]:
         return [event for event in self.events if event["event"] == kind]
 
@@ -89,11 +95,12 @@ class Journal:
             with (self.path / _DETAILS).open("rb") as file:
                 file.seek(offset)
                 line = file.readline()
-        _, checksums, shapes, losses = json.loads(line)
+        _, checksums, shapes, losses, *more = json.loads(line)
         return StepDetails(
             checksums,
             [[tuple(shape) for shape in part] for part in shapes],
             None if losses is None else np.frombuffer(base64.b64decode(losses), "<f4"),
+            tuple(more[0]) if more else None,
         )
 
     # Writing
@@ -123,22 +130,25 @@ class Journal:
         self._unwritten[_NUMBERS] += _pack_row(step, _REWIND, 0)
         self.history.rewind(step)
 
-    def flush(self, durably: bool = False) -> None:
+    def flush(self) -> None:
         for name, unwritten in self._unwritten.items():
             if not self._writes:
                 unwritten.clear()
-            if not self._writes or not (unwritten or durably):
+            if not self._writes or not unwritten:
                 continue
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / name).open("ab") as file:
                 if file.tell() > self._seen[name]:  # half a record, from a crash or a full disk
                     file.truncate(self._seen[name])
                 file.write(unwritten)
-                file.flush()
-                if durably:
-                    os.fsync(file.fileno())
             self._seen[name] += len(unwritten)
             unwritten.clear()
+
+    def sync(self) -> None:
+        """Waits until what has been flushed is on the disk. Any thread may."""
+        for name in filter(self._size, self._seen):
+            with (self.path / name).open("ab") as file:
+                os.fsync(file.fileno())
 
     def _take(self, event: Event) -> None:
         self.events.append(event)

@@ -27,7 +27,7 @@ def model_kept(model: nn.Module, *others: object) -> Iterator[None]:
     # torch's own layers keep no state but their weights, buffers and mode.
     stateful = [layer for layer in layers if is_users(type(layer).__module__)]
     large = [part for layer in stateful for part in own_attributes(layer).values() if _is_real(part)]
-    with state_kept([*stateful, *others]) as imprint, _eagerly():
+    with state_kept([*stateful, *others]) as imprint, eagerly():
         for layer in layers:
             imprint.add(layer)
             if layer._buffers and isinstance(layer._buffers, dict):
@@ -78,7 +78,7 @@ def _memory_of(tensor: Tensor) -> int | None:
         return None
 
 
-def _eagerly() -> AbstractContextManager[Any]:
+def eagerly() -> AbstractContextManager[Any]:
     """A compiled model would be compiled anew for each hook, and would hide its ops."""
     if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")

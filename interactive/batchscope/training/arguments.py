@@ -7,6 +7,7 @@ from typing import Any
 from ..reading.order import Order
 from ..reading.sources import source_of
 from ..samples import SampleRef
+from .budget import Budget
 from .evaluation import criterion
 from .options import Evaluation
 from .schedules import Plateau, Schedule
@@ -56,6 +57,12 @@ def seconds(given: Any, name: str) -> float:
     if isinstance(given, bool) or not isinstance(given, Real) or not float(given) > 0:
         raise ValueError(f"`{name}` must be a number of seconds above 0, not {given!r}.")
     return float(given)
+
+
+def budget(minutes: Any) -> Budget | None:
+    if minutes is not None and (isinstance(minutes, bool) or not isinstance(minutes, Real) or minutes <= 0):
+        raise ValueError(f"`budget_minutes` must be a number above 0, not {minutes!r}.")
+    return None if minutes is None else Budget(float(minutes))
 
 
 def on_fault(given: Any) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -131,14 +132,31 @@ class BaseRun(ABC):
 
     def __repr__(self) -> str:
         progress = self.progress
-        return f"<Run {progress.state} at step {progress.step:,} of {progress.steps:,}>"
+        return f"<Run {progress.state} at {progress.step_text}>"
 
     def _ipython_display_(self) -> None:
         self._view.show()
 
+    @property
+    def _caveats(self) -> list[str]:
+        """How far the views can look back, where that is not all the way."""
+        return []
+
+    @property
+    def _is_shown(self) -> bool:
+        return True
+
     @cached_property
     def _view(self) -> display.View:
+        if not self._is_shown:
+            return _Unseen()
         return display.view_of(self)
+
+
+class _Unseen:
+    holds_the_cell = False
+    show = refresh = stopped = staticmethod(lambda: None)
+    training = waiting = staticmethod(lambda *_: nullcontext())
 
 
 def _warned_of(inspector: Any) -> Any:

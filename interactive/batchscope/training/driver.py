@@ -3,6 +3,7 @@
 import atexit
 import copy
 import os
+import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -10,8 +11,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 
 from ..diagnosis.fault import TrainingError
 from ..store.folder import RunFolderError
+from ..store.mirror import Mirror
 from ..turns import Turns
-from . import takeover
+from . import takeover, terminations
+from .budget import Budget
 from .crew import CutOffError, RankError
 from .faults import Faults
 from .interrupts import interrupts_deferred
@@ -33,6 +36,8 @@ class Driver:
         self.error: TrainingError | None = None
         self.retirement: str | None = None  # why it may train no more
         self.goal: int | None = None
+        self.budget: Budget | None = None
+        self.mirror = Mirror(None)
         self.on_break: Callable[[], None] = lambda: None
         self.on_stop: Callable[[], None] = lambda: None
         self._identity = trainer.folder.identity()
@@ -92,6 +97,9 @@ class Driver:
         self.goal = None if steps is None else self.trainer.step + steps
         self.error, self._pausing, self._running = None, False, True
         self._stopped.clear()
+        self.was_terminated = self.trainer.is_in_a_hurry = False
+        if self._parent is None and self.trainer.crew.size == 1:  # ranks have their lookout
+            terminations.protect(self)
 
     def train_here(self) -> None:
         def can_abandon() -> bool:
@@ -126,6 +134,19 @@ class Driver:
 
     def ask_to_pause(self) -> None:
         self._pausing = True
+
+    def terminate(self) -> None:
+        """The machine is about to go, so what can be done again after a resume is not waited for."""
+        self.was_terminated = self._pausing = self.trainer.is_in_a_hurry = True
+        if self.is_training_thread and self.trainer.phase in ("evaluating", "checking", "diagnosing"):
+            raise SystemExit(128 + signal.SIGTERM)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        trainer = self.trainer
+        return self.budget is not None and self.budget.is_spent(
+            trainer.journal.history, trainer.saver.seconds
+        )
 
     def keep_going(self) -> None:
         self._pausing = False
@@ -166,8 +187,11 @@ class Driver:
                 finally:
                     self._save_at_last()
                     self._stop(trainer.step - first)
+            self.mirror.close(trainer.journal.history)
             self.on_stop()
         finally:
+            if not self._running:
+                terminations.release(self)
             if self.is_training_thread:  # unless another has started meanwhile
                 self._thread = None
                 if not self._running:
@@ -201,6 +225,8 @@ class Driver:
         except Exception as error:
             caught = error
         else:
+            return True
+        if self.trainer.is_in_a_hurry:  # the signal may have reached the workers first
             return True
         # Outside the handler, or every error in a replay would be chained to this one.
         self.error = self.error or self._meet(caught)
@@ -236,6 +262,8 @@ class Driver:
 
     def _take_a_break(self) -> None:
         self.turns.give_way()
+        self._pausing = self._pausing or self.is_out_of_time
+        self.mirror.catch_up(self.trainer.journal.history)
         self.on_break()
 
     def _resting_state(self) -> str:

@@ -30,8 +30,6 @@ from .skips import places_of
 
 _KINDS = {"reading": "reader", "computing": "model", "updating": "update", "evaluating": "evaluation"}
 _PREFLIGHT_SECONDS = 4.0
-_SEARCH_SECONDS = (30, 600)  # the least and the most
-_SEARCH_STEPS = 50
 _LEAST_SKIPS, _SHARE_OF_SKIPS = 10, 0.05
 
 
@@ -182,9 +180,8 @@ class Faults:
             self._replays = replays
             on_replay()
 
-        trainer, (least, most) = self._trainer, _SEARCH_SECONDS
-        step_seconds = (trainer.journal.history.latest("step_seconds") or (0, 0.0))[1]
-        clock = Clock(min(max(_SEARCH_STEPS * step_seconds, least), most), count)
+        trainer = self._trainer
+        clock = Clock.for_steps_of(trainer.journal.history, count)
         if trainer.learner.hardware.is_ruined():
             return self._after_ruin(incident, clock)
         trainer.learner.drop_gradients()
@@ -256,6 +253,8 @@ class Faults:
             )
         elif not self.is_cleared and incident.kind == "evaluation":
             draft.notes.append("this was found before training began, by trying the evaluation")
+        if incident.kind == "model" and draft.suspects and self._trainer.learner.recipe.compile:
+            draft.help.append("replays are not compiled, so try without compile=True")
         if incident.kind == "not_finite":
             draft.notes.append(
                 "the update was not applied: weights, buffers and optimiser are as before the step"

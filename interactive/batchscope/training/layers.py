@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..nested import mapped
 from ..notices import listed
 from .spans import Span, in_steps
 
@@ -48,6 +50,18 @@ class Modes:
             for module, training in self._training.items():
                 module.training = training
         self._training = {module: module.training for module in self._model.modules()}
+
+
+def copy_of(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """On the CPU, and in the usual layout."""
+
+    def copied(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        layout = torch.contiguous_format if value.layout == torch.strided else torch.preserve_format
+        return value.detach().to("cpu", copy=True, memory_format=layout)
+
+    return mapped(copied, weights)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -60,6 +61,7 @@ class Learner:
         self._everything = [*self.model.parameters(), *self.outside]
         self._halted: Tensor | None = None
         self._gradients_seen = 0
+        self._as_it_trains = lru_cache(maxsize=1)(_compiled) if recipe.compile else lambda loss: loss
 
     def is_current(self, task: Task) -> bool:
         """False once the model, or a layer of it, has been replaced."""
@@ -90,7 +92,7 @@ class Learner:
         data = self.task.to_device(part.data, self.hardware.move)
         self.hardware.seed(seed)
         with self.hardware.autocast():
-            return call_loss(self.task.loss, self.model, data, len(part.indices))
+            return call_loss(self._as_it_trains(self.task.loss), self.model, data, len(part.indices))
 
     def update(self, outcome: Outcome, step: int, rate: float) -> None:
         """Applies the gradients, unless this step or an earlier one was unsound."""
@@ -197,3 +199,8 @@ class Learner:
         )
         if self.average:
             self.average.update(step, unless=halted)
+
+
+def _compiled(loss: Any) -> Any:
+    """The model itself stays as it is for the inspectors, whose dropout must draw the same numbers."""
+    return torch.compile(lambda model, batch: loss(model, batch), options={"fallback_random": True})

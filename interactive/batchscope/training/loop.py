@@ -9,7 +9,6 @@ from functools import partial
 
 import torch
 
-from ..diagnosis.divergence import last_calm_step
 from ..pulses import Pulse
 from ..reading.feed import Feed, Watch
 from ..reading.order import Order, in_turn
@@ -28,7 +27,7 @@ from .options import Checkpoints, Evaluation, Recipe
 from .parallel import Parallel
 from .plan import Plan, samples_per_pass
 from .records import Pending, Recorder, fetch
-from .saving import SaveClock
+from .saving import Saver
 from .schedules import Plateau
 from .scoreboard import Scoreboard
 from .settings import model_contradictions
@@ -36,6 +35,7 @@ from .skips import Skips, order_of
 from .spans import in_steps
 from .supply import Supply
 from .task import Task, training_reader, validation_reader
+from .tuning import Tuning
 
 _BREAK_EVERY = 0.05  # seconds
 _FLUSH_EVERY = 1.0
@@ -76,9 +76,10 @@ class Trainer:
         self.evaluated: evaluation.Batches | None = None
         self.evaluate_every = max(in_steps(options.evaluation.every, plan.order.steps_per_epoch), 1)
         self._recorder = Recorder(folder, journal)
-        self._save_clock = SaveClock(options.checkpoints, plan.order.steps_per_epoch)
+        self.saver = Saver(options.checkpoints, plan.order.steps_per_epoch, folder, journal)
+        self._tuning = Tuning(False)
+        self.is_in_a_hurry = False  # to stop: an evaluation can wait for the resume
         self._pending: list[Pending] = []
-        self._saved_step: int | None = None
         self._next_break = self._next_flush = self._read_at = 0.0
 
     @property
@@ -98,17 +99,18 @@ class Trainer:
     def train(self, should_stop: Callable[[int], bool], take_a_break: Callable[[], None]) -> None:
         """`take_a_break` is called between steps, at times when others may use the model."""
         try:
-            with self.learner.hardware.generators_kept(), torch.enable_grad():
+            with self.learner.hardware.generators_kept(), torch.enable_grad(), self._tuning.applied():
                 while True:
                     step = self.next_step
-                    evaluate, save = self._evaluation_is_due(step), self._save_is_due(step)
+                    evaluate = self._evaluation_is_due(step) and not self.is_in_a_hurry
+                    save = self.saver.is_due(step)
                     rest = time.monotonic() >= self._next_break
                     if evaluate or save or rest or not self.learner.runs_ahead:
                         self._settle()
                     if evaluate:
                         self._evaluate(take_a_break)
                     if save or (evaluate and self.scores.best_step == step):
-                        self.save()
+                        self.save(wait=False)
                     if rest or evaluate:
                         self._rest(take_a_break)
                     if self._is_over(step) or should_stop(step):
@@ -137,13 +139,14 @@ class Trainer:
             raise
         done, read = clock(), self._read_at
         self._pending.append(
-            Pending.of(batch, outcome, lr=rate, step_seconds=done - started, wait_seconds=read - started)
+            Pending.of(batch, outcome, lr=rate, wait_seconds=read - started, step_seconds=done - started)
         )
         supply.timed(read - started, done - read)
 
     def _read(self, step: int) -> list[Part]:
         batch = self._supply().batch(step, self.plan.course.length)
         self.pulse.hold([index for part in batch for index in part.indices])
+        self._tuning.meet(batch[0].shapes if batch else ())
         self._read_at = time.perf_counter()
         return batch
 
@@ -234,43 +237,25 @@ class Trainer:
     def _rest(self, take_a_break: Callable[[], None], phase: str = "resting") -> None:
         if time.monotonic() >= self._next_flush:
             self.phase = "saving"
+            self.saver.raise_any_failure()
             self.journal.flush()
             self._next_flush = time.monotonic() + _FLUSH_EVERY
         self.phase = phase
         take_a_break()
         self._next_break = time.monotonic() + _BREAK_EVERY
 
-    def save(self) -> None:
-        self.phase = "saving"
-        if not self.folder.writes:
-            self._saved_step = self.step
-            return
-        state = {
-            "step": self.step,
-            "task": dict(self.learner.task.describe()),
-            "scores": asdict(self.scores),
-            **self.learner.state(),
-        }
-        with self._save_clock.timing():
-            self.journal.flush(durably=True)  # first, so that no checkpoint is ahead of the history
-            self.folder.checkpoints.save(self.step, state)
-            self.folder.checkpoints.prune(
-                self.step, self.options.checkpoints.keep, [self.scores.best_step, self._last_good()]
-            )
-        self._saved_step = self.step
+    def save(self, wait: bool = True) -> None:
+        def state() -> State:
+            task, scores = dict(self.learner.task.describe()), asdict(self.scores)
+            return {"step": self.step, "task": task, "scores": scores, **self.learner.state()}
 
-    def _last_good(self) -> int | None:
-        """While the loss is climbing, newer checkpoints must not crowd out the one to go back to."""
-        calm = last_calm_step(self.journal.history, self.step, rise=3)
-        return max(
-            (step for step in self.folder.checkpoints.steps() if calm is not None and step <= calm),
-            default=None,
-        )
+        self.phase = "saving"
+        self.saver.save(self.step, state, self.scores.best_step, wait)
 
     def load(self, state: State) -> None:
         self.learner.load(state)
         self.scores = Scoreboard(**state["scores"])
-        self.step = self.last_begun = self._saved_step = state["step"]
+        self.step = self.last_begun = self.saver.saved_step = state["step"]
         self.journal.rewind(self.step)
 
     def refit(self, task: Task, recipe: Recipe, hardware: Hardware | None = None) -> None:
@@ -326,9 +311,6 @@ class Trainer:
         due = step % self.evaluate_every == 0 or step >= self.plan.course.length
         return due and step > self.scores.evaluated_step and evaluation.evaluates(self.learner.task)
 
-    def _save_is_due(self, step: int) -> bool:
-        return self._saved_step is None or (step != self._saved_step and self._save_clock.is_due(step))
-
     def _supply(self) -> Supply:
         if self.supply is None:
             learner = self.learner
@@ -360,7 +342,8 @@ class Trainer:
             self.parallel is None or self.parallel.learner is not self.learner
         ):
             self.parallel, self.learner.runs_ahead = Parallel(self.crew, self.learner), False
-        self._save_clock.restart()
+        self.saver.restart()
+        self._tuning = Tuning(self.learner.hardware.tuned and self.learner.hardware.device.type == "cuda")
         self._next_break = 0.0
 
     def _end(self) -> None:

@@ -25,7 +25,11 @@ from .task import Task
 PathLike = str | os.PathLike[str]
 
 
-def find_folder(folder: PathLike | None, resume: bool | PathLike) -> RunFolder | None:
+def find_folder(
+    folder: PathLike | None,
+    resume: bool | PathLike,
+    advice: str = "Give resume=True to carry on with it, or another folder.",
+) -> RunFolder | None:
     """The folder that was asked for, if it can be used so. `None` leaves the name to batchscope."""
     if folder is None:
         if resume is True:
@@ -40,9 +44,7 @@ def find_folder(folder: PathLike | None, resume: bool | PathLike) -> RunFolder |
     elif not resume:
         found.settings()  # refuses a run.json that is someone else's
         if has_trained(found.journal()):
-            raise RunFolderError(
-                f"{found.path} already holds a run. Give resume=True to carry on with it, or another folder."
-            )
+            raise RunFolderError(f"{found.path} already holds a run. {advice}")
     return found
 
 
@@ -73,14 +75,16 @@ def order_to_resume(fresh: Order, task: Task, folder: RunFolder | None, resume: 
         folder = RunFolder(Path(resume))
     if not resume or folder is None or not folder.holds_a_run():
         return fresh
-    size = folder.settings()["settings"]["training samples"]
+    if (settings := folder.settings()["settings"]).get("watched"):
+        raise RunFolderError(f"{folder.path} holds a watched loop, which has no checkpoints to resume from.")
+    size = settings["training samples"]
     return (
         fresh if size == fresh.size else order_of(task, fresh.batch_size, fresh.seed, folder.journal(), size)
     )
 
 
 def has_trained(journal: Journal) -> bool:
-    return "loss" in journal.history
+    return journal.steps_done > 0
 
 
 def bring_in(folder: RunFolder, resume: bool | PathLike) -> bool:
@@ -101,7 +105,11 @@ def start(trainer: Trainer, settings: Mapping[str, Any], changeable: Mapping[str
     trainer.folder.clear()
     _give(trainer, changeable)
     trainer.journal.flush()
-    trainer.folder.write_settings(
+    write_settings(trainer.folder, settings)
+
+
+def write_settings(folder: RunFolder, settings: Mapping[str, Any]) -> None:
+    folder.write_settings(
         {
             "id": uuid.uuid4().hex,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),

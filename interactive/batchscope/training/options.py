@@ -94,3 +94,4 @@ class Recipe:
     schedule: Schedule = field(default_factory=Constant)
     updates: Updates = field(default_factory=Updates)
     tuned: bool = False
+    compile: bool = False

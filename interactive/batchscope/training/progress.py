@@ -14,6 +14,8 @@ class Progress:
     step: int
     steps: int
     steps_per_epoch: int
+    is_open_ended: bool = False  # a watched loop of unknown length, whose `steps` end with the epoch in hand
+    counted_epoch: int | None = None
     evaluating: bool = False
     doing: str = ""  # while it is running, but not training
     lr: float | None = None
@@ -26,11 +28,37 @@ class Progress:
     @property
     def epoch(self) -> int:
         """The epoch of the newest step, counted from 1."""
-        return max(math.ceil(self.step / self.steps_per_epoch), 1)
+        return self.counted_epoch or max(math.ceil(self.step / self.steps_per_epoch), 1)
 
     @property
     def epochs(self) -> int:
-        return math.ceil(self.steps / self.steps_per_epoch)
+        return max(math.ceil(self.steps / self.steps_per_epoch), self.epoch)
+
+    @property
+    def step_text(self) -> str:
+        return f"step {self.step:,}" + f" of {self.steps:,}" * (not self.is_open_ended)
+
+    @property
+    def epoch_text(self) -> str:
+        return f"epoch {self.epoch:,}" + f" of {self.epochs:,}" * (not self.is_open_ended)
+
+
+def of_a_watched_loop(history: History, state: str, step: int, batch_size: int | None) -> Progress:
+    (first, epoch), (_, length), (_, steps) = (
+        history.latest(name) or (0, 0) for name in (" epoch", " epoch length", " steps")
+    )
+    is_over = state == "finished"
+    found = pace(history, step, int(steps), batch_size or 1)
+    return Progress(
+        state=state,
+        step=step,
+        steps=step if is_over else max(int(steps or first + length), step + (not length), 1),
+        steps_per_epoch=int(length) or (max(first // int(epoch), 1) if epoch else step + 1),
+        is_open_ended=not (steps or is_over),
+        counted_epoch=int(epoch) + 1,
+        lr=(history.latest("lr") or (0, None))[1],
+        **found,  # type: ignore[arg-type]
+    )
 
 
 def pace(history: History, step: int, steps: int, samples_per_step: float) -> dict[str, float]:

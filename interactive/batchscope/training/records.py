@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..reading.fingerprint import Shapes
 from ..reading.reader import Part
 from ..store.exhibits import save_exhibit
 from ..store.folder import RunFolder
@@ -30,8 +31,8 @@ class Pending:
     @classmethod
     def of(cls, batch: list[Part], outcome: Outcome, **meters: float) -> "Pending":
         shapes = [part.shapes for part in batch]
-        if size := max(_input_size(part) for part in batch):
-            meters["input_size"] = size
+        if size := max(input_size(part.shapes, len(part.indices)) for part in batch):
+            meters = {"input_size": size, **meters}
         return cls(outcome, StepDetails([part.checksum for part in batch], shapes), meters)
 
     def numbers(self) -> dict[tuple[str, str], float]:
@@ -46,12 +47,26 @@ class Recorder:
 
     def step(self, step: int, pending: Pending) -> None:
         numbers = {self._series(*key): value for key, value in pending.numbers().items()}
-        numbers.update(pending.meters)
-        numbers["loss"] = numbers.pop("loss")  # last: a reader takes it to mean that the step is whole
+        numbers.update(
+            pending.meters
+        )  # "step_seconds" is last: a reader takes it to mean that the step is whole
         details, losses = pending.details, pending.outcome.sample_losses
         if losses is not None:
             details = StepDetails(details.checksums, details.shapes, losses.float().numpy(force=True))
         self._journal.record_step(step, numbers, self._kinds, details)
+
+    def watched(
+        self,
+        step: int,
+        logged: Mapping[tuple[str, str], float],
+        meters: Mapping[str, float],
+        details: StepDetails | None = None,
+    ) -> None:
+        numbers = {**{self._series(*key): value for key, value in logged.items()}, **meters}
+        if details is None:
+            self._journal.record(step, numbers, self._kinds)
+        else:
+            self._journal.record_step(step, numbers, self._kinds, details)
 
     def exhibits(self, step: int, results: Mapping[str, Any]) -> dict[str, float]:
         """Saves those of an evaluation's results that are no numbers, and returns the rest."""
@@ -75,11 +90,11 @@ class Recorder:
         return self._names[kind, name]
 
 
-def _input_size(part: Part) -> int:
+def input_size(shapes: Shapes, samples: int) -> int:
     """An image's longer side, or a sequence's length. The batch may be the first axis or the second."""
-    sizes = list(next((shape for shape in part.shapes if len(shape) > 1), ()))
-    if len(part.indices) in sizes[:2] and len(sizes) > 1:
-        sizes.remove(len(part.indices))
+    sizes = list(next((shape for shape in shapes if len(shape) > 1), ()))
+    if samples in sizes[:2] and len(sizes) > 1:
+        sizes.remove(samples)
     if len(sizes) == 2 and sizes[0] > 3:  # steps and features, not channels and steps
         return sizes[0]
     return max(sizes[-2:] if sizes and sizes[-1] > 4 else sizes, default=0)

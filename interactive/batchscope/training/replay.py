@@ -88,6 +88,11 @@ class Replay:
         return min(max(done + faulted, 0), self.steps() - 1)
 
     @property
+    def first_step(self) -> int:
+        """The earliest that can be rebuilt."""
+        return 0
+
+    @property
     def samples_per_pass(self) -> int:
         if self.journal is None:
             return self.order.batch_size

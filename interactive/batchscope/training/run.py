@@ -10,7 +10,7 @@ import torch
 
 from .. import display
 from ..diagnosis.debugging import debug_incident
-from ..nested import mapped
+from ..hosts import warn_if_it_will_vanish
 from ..notices import counted, say, warn
 from ..reading.feed import Feed
 from ..reading.order import Order
@@ -19,6 +19,7 @@ from ..samples import SampleRef
 from ..store.checkpoints import check_which, weights_in
 from ..store.folder import RunFolder
 from ..store.journal import Journal
+from ..store.mirror import Mirror, check_installed
 from . import arguments, opening, takeover
 from .base import BaseRun
 from .course import Course
@@ -26,6 +27,7 @@ from .crew import crew_here
 from .driver import Driver
 from .hardware import Hardware, warn_of_idle_gpu
 from .interrupts import pausing_on_interrupt
+from .layers import copy_of
 from .learner import Learner
 from .loop import Options, Trainer
 from .opening import PathLike
@@ -62,6 +64,9 @@ class Run(BaseRun):
         preflight: Whether to try, before step 0, what would otherwise fail late.
         processes: 1 trains in a child process, whose crash spares this one. More share each batch.
         hang_seconds: For how long a rank or a worker may stand still.
+        budget_minutes: It pauses and saves before that much time has passed from now.
+        compile: Trains through `torch.compile`. Evaluation and the inspectors use the model as it is.
+        tensorboard: Where to mirror the scalars. `True` is `tensorboard` in the run's folder.
     """
 
     def __init__(
@@ -89,14 +94,20 @@ class Run(BaseRun):
         preflight: bool = True,
         processes: int = 0,
         hang_seconds: float = 600,
+        budget_minutes: float | None = None,
+        compile: bool | None = None,
+        tensorboard: bool | PathLike = False,
     ) -> None:
         arguments.check_task(task)
+        check_installed(tensorboard)
+        budget = arguments.budget(budget_minutes)
         own, self._given_optimizer = task.recipe(), optimizer
         self._recipe = recipe = Recipe(
             optimizer=own.optimizer if optimizer is None else optimizer,
             schedule=own.schedule if schedule is None else schedule,
             updates=arguments.group(updates, Updates, "updates").over(own.updates),
             tuned=own.tuned if tuned is None else tuned,
+            compile=own.compile if compile is None else compile,
         )
         options = Options(
             arguments.workers(workers),
@@ -145,6 +156,10 @@ class Run(BaseRun):
                 self._driver = _driver_of(self._trainer, processes, device, precision)
 
         self._folder = opening.shared_folder(crew, asked, open_folder)
+        self._driver.budget = budget
+        if crew.is_leader:
+            self._driver.mirror = Mirror.asked_for(tensorboard, self.folder)
+            warn_if_it_will_vanish(self.folder)
 
         for rival in rivals:
             rival._retire("A newer Run has taken over this one's model or folder. Use that one.")
@@ -216,6 +231,7 @@ class Run(BaseRun):
         micro_batch: int | None = None,
         least_batch: int | None = None,
         precision: str | None = None,
+        budget_minutes: float | None = None,
     ) -> None:
         """Changes the run from its next step on.
 
@@ -224,10 +240,11 @@ class Run(BaseRun):
             epochs, steps: The run's new length in all. The schedule stretches to fit.
             micro_batch: The most samples in one forward pass.
             least_batch: The fewest. A shorter batch borrows the samples that follow it.
-            precision: As for `Run`.
+            precision, budget_minutes: As for `Run`.
         """
         trainer, plan = self._trainer, self._trainer.plan
         rate = None if lr is None else arguments.rate(lr)
+        self._driver.budget = arguments.budget(budget_minutes) or self._driver.budget
         given = {"micro_batch": micro_batch, "least_batch": least_batch}
         widths = {name: positive(width, name) for name, width in given.items() if width is not None}
         now = trainer.learner.hardware
@@ -348,8 +365,7 @@ class Run(BaseRun):
             state = None if best is None else self._folder.checkpoints.load(best)
             if state is None and self._driver.retirement and self.step:  # the model may be another run's now
                 state = self._folder.checkpoints.newest()
-            weights = weights_in(state or self._trainer.learner.state())
-            return mapped(_own_copy, weights)
+            return copy_of(weights_in(state or self._trainer.learner.state()))
 
     @property
     def _journal(self) -> Journal:
@@ -377,6 +393,8 @@ class Run(BaseRun):
             raise driver.error
         if driver.was_terminated:
             raise SystemExit(128 + signal.SIGTERM)
+        if driver.budget and driver.is_out_of_time and self.state == "paused" and self._folder.writes:
+            say(driver.budget.advice(self.step))
 
     def _pause_and_say(self) -> str:
         self.pause()
@@ -403,10 +421,3 @@ def _driver_of(trainer: Trainer, processes: int, device: str | torch.device, pre
     from ..processes.supervisor import Supervisor
 
     return Supervisor(trainer, processes, device, precision)
-
-
-def _own_copy(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    layout = torch.contiguous_format if value.layout == torch.strided else torch.preserve_format
-    return value.detach().to("cpu", copy=True, memory_format=layout)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from ..store.folder import RunFolder
 from ..store.journal import Journal
 from .base import BaseRun
 from .course import Course
-from .progress import Progress, pace
+from .progress import Progress, of_a_watched_loop, pace
 
 if TYPE_CHECKING:
     from .replay import Replay
@@ -72,12 +73,15 @@ class SavedRun(BaseRun):
 
     @property
     def step(self) -> int:
-        latest = self.history.latest("loss")
-        return latest[0] + 1 if latest else 0
+        return self._journal.steps_done
 
     @property
     def progress(self) -> Progress:
         state, step, journal = self.state, self.step, self._followed
+        hardware = (journal.latest("state") or {}).get("hardware", "")
+        if self._settings.get("watched"):
+            watched = of_a_watched_loop(journal.history, state, step, self._settings["batch_size"])
+            return replace(watched, hardware=hardware)
         steps, samples = Course(journal).length, self._settings["samples per epoch"]
         steps_per_epoch = math.ceil(samples / self._settings["batch_size"])
         return Progress(
@@ -86,6 +90,6 @@ class SavedRun(BaseRun):
             steps=steps,
             steps_per_epoch=steps_per_epoch,
             lr=journal.history.at("lr", step - 1),
-            hardware=(journal.latest("state") or {}).get("hardware", ""),
+            hardware=hardware,
             **pace(journal.history, step, steps, samples / steps_per_epoch),  # type: ignore[arg-type]
         )

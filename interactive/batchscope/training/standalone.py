@@ -14,6 +14,7 @@ from ..store.folder import RunFolder, RunFolderError
 from ..store.journal import Journal
 from .hardware import Hardware
 from .layers import Modes, Weights
+from .recorded import RecordedReplay
 from .replay import Replay
 from .settings import model_contradictions
 from .skips import order_of
@@ -58,7 +59,11 @@ def replay_from_folder(task: Task, folder: RunFolder, journal: Callable[[], Jour
     """The model wears the newest checkpoint's weights while it is looked at, and then its own again."""
     settings = folder.settings()["settings"]
     size = settings["training samples"]
-    order = order_of(task, settings["batch_size"], settings["seed"], journal(), size)
+    if size is None:
+        raise RunFolderError(
+            "The samples of this loop's loader can't be read again, so no step can be rebuilt."
+        )
+    order = order_of(task, settings["batch_size"] or 1, settings["seed"], journal(), size)
     if order.size != size:
         raise RunFolderError(f"The run has {size:,} training samples, but this task has {len(task.train):,}.")
 
@@ -69,7 +74,7 @@ def replay_from_folder(task: Task, folder: RunFolder, journal: Callable[[], Jour
             raise RunFolderError(f"This task's model is not the run's: {'; '.join(differences)}.")
         return state and state["model"]
 
-    return Replay(
+    return (RecordedReplay if settings.get("watched") else Replay)(
         task,
         order,
         Hardware.of(task.model),

@@ -14,7 +14,7 @@ _LONGEST = 300  # characters; a vocabulary is part of a model's description too
 def settings_of(run: "BaseRun") -> dict[str, Any]:
     """Those that it began with, those of its built-in model, and any rate that has been set since."""
     settings, journal = dict(run._folder.settings()["settings"]), run._journal
-    groups = settings.pop("optimizer groups")
+    groups = settings.pop("optimizer groups", [])
     for number, group in enumerate(groups):
         settings |= {name + f" (group {number})" * (len(groups) > 1): value for name, value in group.items()}
     course = Course(journal)
@@ -24,7 +24,7 @@ def settings_of(run: "BaseRun") -> dict[str, Any]:
         for event in journal.of_kind("set")
         if event["name"] == "lr"
     ]
-    settings |= {"steps": course.length, "lr set to": ", ".join(rates) or None}
+    settings |= {"steps": run.progress.steps, "lr set to": ", ".join(rates) or None}
     settings |= (run._folder.checkpoints.newest() or {}).get("task", {})
     return {
         name: shortened(value, _LONGEST) if isinstance(value, str) else value

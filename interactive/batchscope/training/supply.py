@@ -1,15 +1,20 @@
 """Batches for one stretch of training, and the workers that read them."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 
+from torch import Tensor
+
+from ..nested import leaves
 from ..reading.feed import Feed, Watch, workers_start_unasked
 from ..reading.order import Request
 from ..reading.reader import Part, Reader
-from ..resources import usable_cores
+from ..resources import shared_memory, usable_cores
 from .hardware import Hardware
 
 _TRIAL_STEPS = 4
+_BATCHES_A_WORKER = 8  # three for training and three for evaluation, with room for larger ones
 _WORTH_A_WORKER = 0.005  # seconds a batch; below that, sending it costs as much as reading it
 
 
@@ -30,7 +35,7 @@ class Supply:
         self._validation: Feed | None = None
         self._trial: list[tuple[float, float]] | None = [] if workers == "auto" else None
         self._batches: Iterator[list[Part]] | None = None
-        self._next_step = 0
+        self._next_step = self._bytes = 0
 
     @property
     def workers(self) -> int:
@@ -42,6 +47,9 @@ class Supply:
         batches, self._batches = self._batches, None  # one that raises is spent
         batch = next(batches)
         self._batches, self._next_step = batches, step + 1
+        if self._trial is not None:
+            arrays = (leaf for part in batch for _, leaf in leaves(part.data) if type(leaf) is Tensor)
+            self._bytes = max(self._bytes, sum(array.numel() * array.element_size() for array in arrays))
         return batch
 
     def drop_prefetched(self) -> None:
@@ -59,7 +67,7 @@ class Supply:
         if len(self._trial) == _TRIAL_STEPS:
             fastest = [min(times) for times in zip(*self._trial, strict=True)]
             self._trial = None
-            if workers := self._workers_needed(*fastest):
+            if workers := min(self._workers_needed(*fastest), self._workers_that_fit()):
                 self.close()
                 self._feed = self._feed_for(self._feed.reader, workers)
 
@@ -73,12 +81,21 @@ class Supply:
     def _workers_needed(self, reading: float, computing: float) -> int:
         if reading < _WORTH_A_WORKER or not workers_start_unasked():
             return 0
-        cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = usable_cores() // _ranks_here()
         if self._hardware.device.type != "cpu":
             return min(max(cores - 1, 1), 8)
         # On a CPU, workers take their cores from the model.
         share = reading / (reading + computing)
         return min(round(cores * share), 8)
 
+    def _workers_that_fit(self) -> int:
+        """They send their batches through /dev/shm, of which a container may have 64 MB."""
+        used, most = shared_memory() or (0, sys.maxsize)
+        return (most - used) // _ranks_here() // (_BATCHES_A_WORKER * self._bytes or 1)
+
     def _feed_for(self, reader: Reader, workers: int) -> Feed:
         return Feed(reader, workers, pin=self._hardware.device.type == "cuda", watch=self._watch)
+
+
+def _ranks_here() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -123,7 +123,12 @@ def map_style(dataset: Any, name: str) -> Any:
     if isinstance(dataset, DataLoader):
         raise TypeError(f"`{name}` is a DataLoader. Give its .dataset: batchscope makes the batches itself.")
     indexable = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
-    if not indexable or isinstance(dataset, IterableDataset | str):
+    if isinstance(dataset, IterableDataset):
+        raise TypeError(
+            f"`{name}` must be a data set with a length and items, not an iterable one. "
+            "For that, write the loop and give it to bs.watch(model, loader)."
+        )
+    if not indexable or isinstance(dataset, str):
         raise TypeError(f"`{name}` must be a data set with a length and items, not {type(dataset).__name__}.")
     if not len(dataset):
         raise ValueError(f"`{name}` holds no samples.")

@@ -22,7 +22,8 @@ function header(model, inspectors) {
   const [fault, ranks] = [el("div"), el("table", { className: "bs-ranks" })];
   let shownFault = "";
 
-  function showFault({ fault: found, controls: canAct, inspects }) {
+  function showFault({ fault: found, controls, isDriven, inspects }) {
+    const canAct = controls && isDriven; // a loop that has raised is over
     const key = JSON.stringify([found, canAct]);
     if (key === shownFault) return; // or an unfolded traceback would fold
     shownFault = key;
@@ -41,8 +42,8 @@ function header(model, inspectors) {
     place.textContent = status.place;
     controls.hidden = !status.controls;
     toggle.textContent = { running: "Pause", ready: "Start" }[status.state] ?? "Resume";
-    rate.disabled = status.state === "finished";
-    toggle.disabled = rate.disabled || status.state === "faulted";
+    rate.disabled = status.state === "finished" || !status.isDriven;
+    toggle.disabled = status.state === "finished" || status.state === "faulted";
     step.disabled = toggle.disabled || status.state === "running";
     if (!rate.matches(":focus")) rate.value = status.lr === null ? "" : formatNumber(status.lr);
     Object.assign(bar, { max: status.steps, value: status.step });

@@ -1,0 +1,14 @@
+"""`bs.watch` for frameworks that own the loop. Each is imported only when its callback is asked for."""
+
+from typing import TYPE_CHECKING
+
+from .. import lazy
+
+if TYPE_CHECKING:
+    from .for_lightning import Lightning as Lightning
+    from .for_transformers import Transformers as Transformers
+
+_HOMES = {"Lightning": ".for_lightning", "Transformers": ".for_transformers"}
+
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy.exports(__name__, _HOMES)

@@ -1,0 +1,46 @@
+"""Reads as a user's `DataLoader` would, but under seeds that let a batch be rebuilt."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from torch.utils.data import Subset, default_collate
+
+from ..imprints import snapshot
+from .order import Request
+from .reader import COLLATE, Reader
+from .seeds import derive, globals_kept, seed_globals
+from .stages import Stage
+
+
+@dataclass
+class LoaderReader(Reader):
+    _together: tuple[list[int], dict[int, Any]] = field(default_factory=lambda: ([], {}), init=False)
+
+    def item(self, request: Request, index: int) -> Any:
+        """A data set with `__getitems__` reads a batch at once, and may pad or mix its samples there."""
+        if not reads_together(self.dataset):
+            return self.dataset[index]
+        if self._together[0] != (key := [request.step, *request.indices]):
+            self._together = key, self._read_together(request)
+        samples = self._together[1]
+        return snapshot(samples[index]) if index in samples else self.dataset.__getitems__([index])[0]
+
+    @cached_property
+    def batch_stages(self) -> list[Stage]:
+        """Many a collate function gives `None` for a batch that its loop is to pass over."""
+        return [Stage(COLLATE, self.collate or default_collate, False, must_return=False)]
+
+    def _read_together(self, request: Request) -> dict[int, Any]:
+        """Empty if that raises, so that each is read alone and the error is the culprit's."""
+        with suppress(Exception), globals_kept():
+            seed_globals(derive(self.seed, "together", request.step))
+            return dict(zip(request.indices, self.dataset.__getitems__(request.indices), strict=True))
+        return {}
+
+
+def reads_together(dataset: Any) -> bool:
+    if isinstance(dataset, Subset) and type(dataset).__getitems__ is Subset.__getitems__:
+        return reads_together(dataset.dataset)
+    return callable(getattr(dataset, "__getitems__", None))

@@ -1,0 +1,1 @@
+"""The views around a loop that the user wrote."""

@@ -1,0 +1,55 @@
+"""What is known of a watched step while it lasts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..reading.order import Request
+from ..reading.reader import ReadError
+from ..store.journal import StepDetails
+
+
+@dataclass
+class Step:
+    """`request` is `None` where its samples can't be read again."""
+
+    started: float
+    read: float
+    count: int = 0
+    request: Request | None = None
+    error: ReadError | None = None
+    checksums: list[int] = field(default_factory=list)
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+    numbers: dict[tuple[str, str], float] = field(default_factory=dict)
+    sample_losses: NDArray[np.float32] | None = None
+
+    @property
+    def loss(self) -> float:
+        return self.numbers.get(("loss", "loss"), 0.0)
+
+    def log(self, name: str, value: Any) -> None:
+        self.numbers["loss" if name == "loss" else "logged", name] = as_number(name, value)
+        if name == "loss" and getattr(value, "shape", None) == (self.count,):
+            self.sample_losses = torch.as_tensor(value).float().numpy(force=True).copy()
+
+    def details(self) -> StepDetails:
+        request, samples = self.request, None
+        if request is not None and request.parts[0]:
+            samples = request.epoch, request.parts[0][0][0], request.indices
+        return StepDetails(self.checksums, [self.shapes], self.sample_losses, samples)
+
+
+def as_number(name: str, value: Any) -> float:
+    """A tensor, an array or a list is averaged."""
+    if isinstance(value, int | float):
+        return float(value)
+    try:
+        tensor = torch.as_tensor(value).detach()
+        return float(tensor.item() if tensor.numel() == 1 else tensor.float().mean())
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"run.log takes numbers and tensors, but {name} is a {type(value).__name__}."
+        ) from error

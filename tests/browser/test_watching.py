@@ -1,0 +1,77 @@
+import re
+
+from playwright.sync_api import expect
+
+# Steps are slow, and the epochs never end, until the test makes the file "spoil".
+DATA = """
+import os, time, torch, torch.nn.functional as F, batchscope as bs
+
+class Pictures(torch.utils.data.Dataset):
+    def __len__(self): return 40
+    def source(self, index): return f"<b>{index}.png"
+    def __getitem__(self, index):
+        label = 9 if index == 13 and os.path.exists("spoil") else index % 2
+        return {"pixel_values": torch.rand(3, 16, 16), "labels": label}
+
+class Net(torch.nn.Linear):
+    def forward(self, pixel_values, labels):
+        time.sleep(0.05 * (not os.path.exists("spoil")))
+        return {"loss": F.cross_entropy(super().forward(pixel_values.flatten(1)), labels)}
+
+model, loader = Net(768, 2), torch.utils.data.DataLoader(Pictures(), 8, shuffle=True)
+"""
+LOOP = """
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+with bs.watch(model, loader) as run:
+    while True:
+        for batch in run.batches():
+            loss = model(**batch)["loss"]
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            run.log(loss=loss)
+"""
+LIGHTNING = """
+import lightning
+
+class Module(lightning.LightningModule):
+    def training_step(self, batch): return self.net(**batch)["loss"]
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), lr=0.01)
+
+module = Module()
+module.net = model
+lightning.Trainer(max_epochs=10**5, callbacks=[bs.callbacks.Lightning()], accelerator="cpu", logger=False,
+                  enable_checkpointing=False, enable_progress_bar=False).fit(module, loader)
+"""
+TRAINER = """
+from transformers import Trainer, TrainingArguments
+
+args = TrainingArguments("out", max_steps=10**6, use_cpu=True, save_strategy="no", report_to=[])
+trainer = Trainer(model, args, train_dataset=Pictures())
+trainer.add_callback(bs.callbacks.Transformers(trainer))
+trainer.train()
+"""
+
+
+def test_a_loop_and_two_frameworks_each_get_a_curve_a_batch_and_a_culprit(notebook):
+    page = notebook(DATA, LOOP, LIGHTNING, TRAINER)
+    page.command("notebook:run-cell-and-select-next")
+    for cell in (1, 2, 3):
+        (page.folder / "spoil").unlink(missing_ok=True)
+        page.command("notebook:run-cell-and-select-next")
+        page.dashboard = dashboard = page.cell(cell).locator(".bs-dashboard")
+        expect(page.loss_chart).to_have_attribute("aria-label", re.compile(r"loss, \d\d"), timeout=120_000)
+        page.press("Pause")
+        page.expect_state("paused")
+        step = int(re.search(r"step (\d+)", dashboard.locator(".bs-place").inner_text())[1])
+        page.press("Step")
+        expect(dashboard.locator(".bs-place")).to_contain_text(f"step {step + 1}")
+        page.loss_chart.click()
+        expect(dashboard.locator(".bs-card img")).to_have_count(8)
+        expect(dashboard.locator(".bs-card").first).to_contain_text("<b>")
+        (page.folder / "spoil").touch()
+        page.press("Resume")
+        expect(dashboard.locator(".bs-fault")).to_contain_text("<b>13.png has label 9")
+        expect(dashboard.get_by_role("button", name="Retry")).to_have_count(0)
+        page.wait_for_kernel()
+        page.cell(cell).screenshot(path=f"/tmp/w/watch{cell}.png")
