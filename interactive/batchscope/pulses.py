@@ -174,7 +174,7 @@ _active = Pulse()
 
 def mark(index: int, split: bytes, stage: str) -> None:
     """The sample and stage that this process has in hand. -1 is the whole batch."""
-    _pack_mark(_active._memory, _MARK, index, split, stage.encode(errors="replace"))
+    _pack_mark(_active._memory, _MARK, index, split, stage.encode("utf-8", "replace"))
 
 
 def active() -> Pulse:

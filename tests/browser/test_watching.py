@@ -2,6 +2,8 @@ import re
 
 from playwright.sync_api import expect
 
+from browser.notebook_page import PANEL
+
 # Steps are slow, and the epochs never end, until the test makes the file "spoil".
 DATA = """
 import os, time, torch, torch.nn.functional as F, batchscope as bs
@@ -55,10 +57,11 @@ trainer.train()
 
 def test_a_loop_and_two_frameworks_each_get_a_curve_a_batch_and_a_culprit(notebook):
     page = notebook(DATA, LOOP, LIGHTNING, TRAINER)
-    page.command("notebook:run-cell-and-select-next")
+    page.command("notebook:run-cell")
     for cell in (1, 2, 3):
         (page.folder / "spoil").unlink(missing_ok=True)
-        page.command("notebook:run-cell-and-select-next")
+        page.page.evaluate(f"({PANEL}).content.activeCellIndex = {cell}")
+        page.command("notebook:run-cell")
         page.dashboard = dashboard = page.cell(cell).locator(".bs-dashboard")
         expect(page.loss_chart).to_have_attribute("aria-label", re.compile(r"loss, \d\d"), timeout=120_000)
         page.press("Pause")

@@ -15,7 +15,7 @@ from torchvision.datasets import ImageFolder
 import batchscope as bs
 from batchscope.reading.order import Order
 from batchscope.reading.sources import source_of
-from toys import assert_identical, run_python
+from toys import assert_identical, plain_task, run_python, squared_error, trained
 
 
 def batches_seen(dataset, task_options=None, stops=(), **options):
@@ -107,3 +107,19 @@ def test_sources_are_found_through_subsets_and_concatenations(tmp_path):
     dataset = ConcatDataset([[0, 1, 2], Subset(ImageFolder(tmp_path), [1])])
     assert source_of(dataset, 3) == str(tmp_path / "cat" / "b.png")
     assert source_of(dataset, 2) == "sample 2 of the list (datasets[0])"
+
+
+@pytest.mark.parametrize("late", ["sample", "batch"])
+def test_a_stage_that_first_draws_late_is_seeded_all_the_same(late):
+    calls = []
+
+    def now_and_then(value, context):
+        return (value[0] + torch.rand(()), value[1]) if context.epoch == 1 else value
+
+    def loss(model, batch):
+        calls.append(batch[0])
+        return squared_error(model, batch)
+
+    task = plain_task(loss, **{"transforms" if late == "sample" else "batch_transforms": [now_and_then]})
+    run = trained(bs.Run(task, epochs=3, batch_size=8, preflight=False))
+    assert_identical([run.batch(step).data[0] for step in range(9)], calls[:9])

@@ -15,6 +15,7 @@ from ..nested import children
 Shapes = list[tuple[int, ...]]
 _MOST_SHAPES = 8
 _DEEPEST = 8
+_USUAL = frozenset({torch.float32, torch.int64, torch.uint8, torch.bool})
 _FOLDERS = re.compile(r"\A.{0,4096}[/\\](?=[^/\\]{1,255}\.\w{1,5}\Z)")
 
 
@@ -28,6 +29,19 @@ def fingerprint(data: Any) -> tuple[int, Shapes]:
 
 
 def _checksum(value: Any, checksum: int, shapes: Shapes, depth: int) -> int:
+    if type(value) is torch.Tensor and value.dtype in _USUAL and value.layout == torch.strided:
+        if not value.is_nested and value.is_contiguous():
+            shapes.append((array := value.numpy(force=True)).shape)
+            return crc32(array, checksum)  # type: ignore[arg-type]
+    elif type(value) in (list, tuple) and depth < _DEEPEST:
+        for part in value:
+            checksum = _checksum(part, checksum, shapes, depth + 1)
+        return checksum
+    return _checksum_of_any(value, checksum, shapes, depth)
+
+
+def _checksum_of_any(value: Any, checksum: int, shapes: Shapes, depth: int) -> int:
+    """The same as `_checksum`, which only has short cuts."""
     if isinstance(value, str | PurePath):
         return crc32(_FOLDERS.sub("", str(value)).encode(errors="replace"), checksum)
     if isinstance(value, bool | int | float | bytes | np.generic):

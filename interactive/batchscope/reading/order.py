@@ -98,10 +98,12 @@ class Order:
         epoch, batch = divmod(step, self.steps_per_epoch)
         first, last = batch * self.batch_size, min((batch + 1) * self.batch_size, self.epoch_size)
         indices = self.of_epoch(epoch)
-        slots = [
-            slot for slot in enumerate(indices[first:last].tolist(), first) if _is_there(slot[1], skipped)
-        ]
+        slots = list(enumerate(indices[first:last].tolist(), first))
+        if skipped or self.gone:
+            slots = [slot for slot in slots if _is_there(slot[1], skipped)]
         width = micro_batch or self.batch_size
+        if ranks == 1 and (least or 1) <= len(slots) <= width:
+            return Request(step, epoch, [slots], skipped)
         cuts = [-(-rank * len(slots) // ranks) for rank in range(ranks + 1)]  # the first ranks get any spare
         owned = [
             (rank, slots[at : min(at + width, stop)])

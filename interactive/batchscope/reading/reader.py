@@ -1,13 +1,13 @@
 """Turns a request into a batch: read, transform, collate, transform again."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import TensorDataset, default_collate
 
 from ..pulses import mark
 from ..reachable import reachable
@@ -57,16 +57,22 @@ class Reader:
     batch_transforms: Sequence[Stage] = ()
     order: Order | None = None
     lethal: frozenset[int] = frozenset()  # not to be read again in order to look at them
-    _draws_globally: bool | None = field(default=None, init=False)
+    _samples_draw: bool | None = field(default=None, init=False)  # from a global generator
+    _batch_draws: bool = field(default=False, init=False)
 
     def read(self, request: Request) -> list[Part]:
         with one_thread():
             return [self.read_part(request, slots) for slots in request.parts]
 
     def read_part(self, request: Request, slots: list[Slot]) -> Part:
-        reading = self._read_samples(request, slots)
-        data = reading.batch()
-        return Part(data, [index for _, index in slots], reading.drawn, *fingerprint(data))
+        indices = [index for _, index in slots]
+        if self._tensors:
+            rows = torch.tensor(indices)
+            with suppress(IndexError, RuntimeError):  # read one by one, the error is a sample's
+                data = [tensor.index_select(0, rows).contiguous() for tensor in self._tensors]
+                return Part(data, indices, [], *fingerprint(data))
+        data, drawn = self._read(request, slots)
+        return Part(data, indices, drawn, *fingerprint(data))
 
     def item(self, request: Request, index: int) -> Any:
         return self.dataset[index]
@@ -92,24 +98,43 @@ class Reader:
         stages = [*self.transforms, *self.batch_transforms]
         return [self.dataset, *(stage.function for stage in stages), self.collate]
 
-    def _read_samples(self, request: Request, slots: list[Slot]) -> "Reading":
-        """Seeds the global generators for each sample only once a stage is seen to draw from them.
+    @property
+    def _tensors(self) -> tuple[torch.Tensor, ...]:
+        """Those of a `TensorDataset` whose rows are merely stacked, which can be done in one go."""
+        is_plain = not (self.transforms or self.batch_transforms) and self.collate in (None, default_collate)
+        return self.dataset.tensors if is_plain and type(self.dataset) is TensorDataset else ()
 
-        Seeding costs a third of a 1 ms step, and changes nothing for stages that don't draw.
+    def _read(self, request: Request, slots: list[Slot]) -> tuple[Any, list[int]]:
+        """Seeds the global generators only once a stage is seen to draw from them.
+
+        Seeding for each sample costs a third of a 1 ms step, and changes nothing for stages that don't draw.
         """
-        if self._draws_globally is False:
-            set_tripwire()
-            try:
-                reading = Reading(self, request).of(slots, seeded=False)
-                if not tripped():
-                    return reading
-            except ReadError:
-                if not tripped():
-                    raise
-            self._draws_globally = True
-        reading = Reading(self, request).of(slots, seeded=True, watch=self._draws_globally is None)
-        self._draws_globally = self._draws_globally or reading.drew_globally
-        return reading
+        if self._samples_draw is False:
+            reading = Reading(self, request)
+            if not self._batch_draws:
+                if made := _unless_it_draws(lambda: (reading.of(slots, False).batch(False), reading.drawn)):
+                    return made
+            elif _unless_it_draws(lambda: reading.of(slots, seeded=False)):
+                return reading.batch(), reading.drawn
+            self._samples_draw = None  # it is not known which
+        is_new = self._samples_draw is None
+        reading = Reading(self, request).of(slots, seeded=True, watch=is_new)
+        self._samples_draw = self._samples_draw or reading.drew_globally
+        reading.drew_globally = False
+        data = reading.batch(watch=is_new)
+        self._batch_draws = self._batch_draws or reading.drew_globally
+        return data, reading.drawn
+
+
+def _unless_it_draws(work: Callable[[], Any]) -> Any:
+    set_tripwire()
+    try:
+        result = work()
+    except ReadError:
+        if not tripped():
+            raise
+        return None
+    return None if tripped() else result
 
 
 class Reading:
@@ -135,6 +160,8 @@ class Reading:
 
     def of(self, slots: list[Slot], seeded: bool, watch: bool = False) -> "Reading":
         reader, epoch = self.reader, self.request.epoch
+        if not (seeded or reader.transforms or reader.own_generators):
+            return self._as_they_are(slots)
         for place, index in slots:
             path = (reader.seed, reader.split, "sample", epoch, place)
             self._seed(path, seeded)
@@ -142,6 +169,17 @@ class Reading:
             self.samples.append(self.sample(index, Context(path, epoch, self.draw), len(reader.transforms)))
             self.slots.append((place, index))
             self.drew_globally |= watch and before != global_states()
+        return self
+
+    def _as_they_are(self, slots: list[Slot]) -> "Reading":
+        item, request, split = self.reader.item, self.request, self._split
+        try:
+            for _, index in slots:
+                mark(index, split, READ)
+                self.samples.append(item(request, index))
+        except Exception as error:
+            raise ReadError(READ, [index], self.reader.split) from error
+        self.slots += slots
         return self
 
     def sample(self, index: int, context: Context, depth: int) -> Any:
@@ -159,10 +197,11 @@ class Reading:
             raise ReadError(name, [index], self.reader.split) from error
         return value
 
-    def batch(self) -> Any:
+    def batch(self, seeded: bool = True, watch: bool = False) -> Any:
         reader, name = self.reader, COLLATE
         path = (reader.seed, reader.split, "batch", self.request.step)
-        self._seed(path, seeded=True)
+        self._seed(path, seeded)
+        before = global_states() if watch else None
         context = Context(path, self.request.epoch, self.draw)
         self._depth = len(reader.transforms)
         try:
@@ -174,6 +213,7 @@ class Reading:
             raise
         except Exception as error:
             raise ReadError(name, self.indices, reader.split) from error
+        self.drew_globally |= watch and before != global_states()
         return data
 
     def _seed(self, path: tuple[int | str, ...], seeded: bool) -> None:

@@ -53,12 +53,13 @@ def tripped() -> bool:
     return _next_draws() != _first_draws()
 
 
-def _next_draws() -> tuple[float, float, float]:
-    return random.random(), np.random.random(), torch.rand((), dtype=torch.float64, device="cpu").item()
+def _next_draws() -> tuple[float, float, bytes]:
+    """torch's state is quicker to have than a number from it."""
+    return random.random(), np.random.random(), torch.default_generator.get_state().numpy().tobytes()
 
 
 @cache
-def _first_draws() -> tuple[float, float, float]:
+def _first_draws() -> tuple[float, float, bytes]:
     with globals_kept():
         set_tripwire()
         return _next_draws()

@@ -21,6 +21,7 @@ Event = dict[str, Any]
 
 _NUMBERS, _EVENTS, _DETAILS = "numbers.bin", "events.jsonl", "details.jsonl"
 _ROW = np.dtype([("step", "<u4"), ("series", "<u4"), ("value", "<f8")])
+_LOSS = np.dtype("<f4")
 _pack_row = struct.Struct("<IId").pack
 _REWIND = 2**32 - 1
 _DETAILS_AT = " details"  # the series that holds each step's offset in the details file
@@ -36,10 +37,13 @@ class StepDetails:
     samples: tuple[int, int, list[int]] | None = None  # a watched step's epoch, first place and indices
 
     def encode(self, step: int) -> bytes:
-        losses = None
+        """JSON. Of whole numbers in lists, Python's own text is that too, and is quicker to have."""
+        losses = "null"
         if self.sample_losses is not None:
-            losses = base64.b64encode(self.sample_losses.astype("<f4").tobytes()).decode()
-        return _line([step, self.checksums, self.shapes, losses, *filter(None, [self.samples])])
+            losses = f'"{base64.b64encode(self.sample_losses.astype(_LOSS).tobytes()).decode()}"'
+        shapes = [list(map(list, part)) for part in self.shapes]
+        samples = f", {list(self.samples)}" if self.samples else ""
+        return f"[{step}, {self.checksums}, {shapes}, {losses}{samples}]\n".encode()
 
 
 class Journal:
@@ -99,7 +103,7 @@ class Journal:
         return StepDetails(
             checksums,
             [[tuple(shape) for shape in part] for part in shapes],
-            None if losses is None else np.frombuffer(base64.b64decode(losses), "<f4"),
+            None if losses is None else np.frombuffer(base64.b64decode(losses), _LOSS),
             tuple(more[0]) if more else None,
         )
 

@@ -1,5 +1,6 @@
 """Measures, clips and rescales gradients, without waiting for the device."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -22,6 +23,10 @@ def norm_of(gradients: list[Tensor], device: torch.device) -> Tensor:
     if not gradients:
         return torch.zeros((), device=device)
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+
+
+def norm_on_the_host(gradients: list[Tensor]) -> float:
+    return math.hypot(*map(Tensor.item, torch._foreach_norm(gradients))) if gradients else 0.0
 
 
 def clip(gradients: list[Tensor], norm: Tensor, most: float) -> None:

@@ -1,5 +1,6 @@
 """The model and all that changes with it. A step is `backward`, then `update`."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -28,9 +29,9 @@ from .task import Task
 class Outcome:
     """A step's numbers, still on the device, by kind and name."""
 
-    numbers: dict[tuple[str, str], Tensor]
+    numbers: dict[tuple[str, str], Any]
     sample_losses: Tensor | None
-    sound: Tensor
+    sound: Any  # a tensor, unless the host has waited for it
     overflowed: Tensor | None  # under fp16's loss scaling, which expects it now and then
     gradients: int
 
@@ -181,15 +182,20 @@ class Learner:
             self.scaler.unscale_(self.optimizer.torch)
         grads = gradients.gradients_of(self.optimizer.parameters.values())
         loss = numbers["loss", "loss"]
+        if loss.is_cpu and not (self.scaler or self._clip):  # each op on a tensor is 1% of a small step
+            known = {key: value.item() for key, value in numbers.items()}
+            length = known["meter", "grad_norm"] = gradients.norm_on_the_host(grads)
+            is_sound = math.isfinite(known["loss", "loss"] + length)
+            return Outcome(known, tally.per_sample(), is_sound, None, len(grads))
         norm = numbers["meter", "grad_norm"] = gradients.norm_of(grads, loss.device)
+        if self._clip:
+            gradients.clip(grads, norm, self._clip)
         sound, overflowed = (loss + norm).isfinite(), None
         if self.scaler:
             # Once the scale is down to 1, an overflow is no longer the scale's doing.
             overflowed = loss.isfinite() & ~sound & (self.scaler.scale(torch.ones_like(norm)) > 1)
             sound = sound | overflowed
             self.scaler.update()
-        if self._clip:
-            gradients.clip(grads, norm, self._clip)
         return Outcome(numbers, tally.per_sample(), sound, overflowed, len(grads))
 
     def _update_unless(self, halted: Tensor, outcome: Outcome, step: int, rate: float) -> None:

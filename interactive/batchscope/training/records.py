@@ -36,7 +36,7 @@ class Pending:
         return cls(outcome, StepDetails([part.checksum for part in batch], shapes), meters)
 
     def numbers(self) -> dict[tuple[str, str], float]:
-        return {key: value.item() for key, value in self.outcome.numbers.items()}
+        return {key: float(value) for key, value in self.outcome.numbers.items()}
 
 
 class Recorder:
@@ -46,7 +46,8 @@ class Recorder:
         self._names: dict[tuple[str, str], str] = {}
 
     def step(self, step: int, pending: Pending) -> None:
-        numbers = {self._series(*key): value for key, value in pending.numbers().items()}
+        names, found = self._names, pending.outcome.numbers.items()
+        numbers = {names.get(key) or self._series(*key): float(value) for key, value in found}
         numbers.update(
             pending.meters
         )  # "step_seconds" is last: a reader takes it to mean that the step is whole

@@ -7,6 +7,8 @@ Span = int | str
 
 
 def in_steps(span: Span, steps_per_epoch: int, what: str = "A span") -> int:
+    if type(span) is int and span >= 0:  # schedules ask in every step
+        return span
     if isinstance(span, Integral) and not isinstance(span, bool) and int(span) >= 0:
         return int(span)
     if isinstance(span, str) and (words := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(epoch|step)s?\s*", span)):

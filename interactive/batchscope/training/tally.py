@@ -32,7 +32,9 @@ class Tally:
 
     def per_sample(self) -> Tensor | None:
         known = [losses for losses in self.sample_losses if losses is not None]
-        return torch.cat(known) if len(known) == len(self.sample_losses) else None
+        if len(known) < len(self.sample_losses):
+            return None
+        return known[0] if len(known) == 1 else torch.cat(known)
 
     def is_finite(self) -> bool:
         return ("loss", "loss") not in self.numbers or bool(self.numbers["loss", "loss"].isfinite())
