@@ -77,4 +77,3 @@ def test_a_loop_and_two_frameworks_each_get_a_curve_a_batch_and_a_culprit(notebo
         expect(dashboard.locator(".bs-fault")).to_contain_text("<b>13.png has label 9")
         expect(dashboard.get_by_role("button", name="Retry")).to_have_count(0)
         page.wait_for_kernel()
-        page.cell(cell).screenshot(path=f"/tmp/w/watch{cell}.png")

@@ -28,6 +28,27 @@ def raising_backwards(losses):
     return losses
 
 
+class LateEvent:
+    """A CUDA event that has happened once two later ones have been made."""
+
+    made = waited_for = 0
+
+    def __init__(self):
+        self.number = LateEvent.made = LateEvent.made + 1
+
+    def synchronize(self):
+        LateEvent.waited_for = self.number
+
+    def query(self):
+        return self.number <= max(LateEvent.made - 2, LateEvent.waited_for)
+
+
+def send_late(steps):
+    event = LateEvent()
+    for step in steps:
+        step.arrival = step.arrival or event
+
+
 @pytest.mark.parametrize("runs_ahead", [False, True])
 @pytest.mark.parametrize(
     ("spoil", "headline"),
@@ -38,7 +59,13 @@ def raising_backwards(losses):
         (lambda losses: losses + (losses * 0).sqrt(), "a gradient is not finite"),
     ],
 )
-def test_a_failed_step_is_not_applied_and_a_retry_ends_as_if_it_never_failed(spoil, headline, runs_ahead):
+def test_a_failed_step_is_not_applied_and_a_retry_ends_as_if_it_never_failed(
+    spoil, headline, runs_ahead, monkeypatch
+):
+    if runs_ahead:
+        monkeypatch.setattr("batchscope.training.loop.send_for", send_late)
+        monkeypatch.setattr("batchscope.training.loop._BREAK_EVERY", 0)
+
     def build(loss):
         run = noisy_run(
             noisy_task(loss),

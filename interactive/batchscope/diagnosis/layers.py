@@ -27,6 +27,15 @@ def place_of(row: Row) -> list[str]:
 
 
 def origin_of(rows: Sequence[Row], tensor: TensorInfo) -> str:
-    maker = tensor.name if tensor.producer is None else name_of(rows, rows[tensor.producer])
+    source = tensor
+    while source.producer is not None and _merely_moves(row := rows[source.producer]):
+        source = row.inputs[0]
+    maker = source.name if source.producer is None else name_of(rows, rows[source.producer])
     form = f"a vector of {tensor}" if len(tensor.shape) == 1 else str(tensor)
     return f"{form} from {maker}" if maker else form
+
+
+def _merely_moves(row: Row) -> bool:
+    if not (row.is_op and row.name in ("to", "cuda", "cpu") and row.inputs and row.outputs):
+        return False
+    return row.inputs[0].dtype == row.outputs[0].dtype and row.inputs[0].producer != row.number

@@ -167,6 +167,7 @@ class Learner:
         state["optimizer"]["state"] = {n: s for n, s in moments.items() if n in remaining or n[0] == "#"}
         state["average"] = {n: value for n, value in (state["average"] or {}).items() if n in remaining}
         self._load_around_model(state)
+        self._halted = older._halted
 
     def _load_around_model(self, state: Mapping[str, Any]) -> None:
         self.optimizer.load(state["optimizer"])
@@ -182,7 +183,7 @@ class Learner:
             self.scaler.unscale_(self.optimizer.torch)
         grads = gradients.gradients_of(self.optimizer.parameters.values())
         loss = numbers["loss", "loss"]
-        if loss.is_cpu and not (self.scaler or self._clip):  # each op on a tensor is 1% of a small step
+        if self._judges_on_the_host:  # each op on a tensor is 1% of a small step
             known = {key: value.item() for key, value in numbers.items()}
             length = known["meter", "grad_norm"] = gradients.norm_on_the_host(grads)
             is_sound = math.isfinite(known["loss", "loss"] + length)
@@ -197,6 +198,10 @@ class Learner:
             sound = sound | overflowed
             self.scaler.update()
         return Outcome(numbers, tally.per_sample(), sound, overflowed, len(grads))
+
+    @property
+    def _judges_on_the_host(self) -> bool:
+        return self.hardware.device.type == "cpu" and not (self.runs_ahead or self.scaler or self._clip)
 
     def _update_unless(self, halted: Tensor, outcome: Outcome, step: int, rate: float) -> None:
         self.buffers.restore_if(halted)

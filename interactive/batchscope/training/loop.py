@@ -26,7 +26,7 @@ from .learner import Learner, Outcome
 from .options import Checkpoints, Evaluation, Recipe
 from .parallel import Parallel
 from .plan import Plan, samples_per_pass
-from .records import Pending, Recorder, fetch
+from .records import Pending, Recorder, send_for
 from .saving import Saver
 from .schedules import Plateau
 from .scoreboard import Scoreboard
@@ -105,8 +105,8 @@ class Trainer:
                     evaluate = self._evaluation_is_due(step) and not self.is_in_a_hurry
                     save = self.saver.is_due(step)
                     rest = time.monotonic() >= self._next_break
-                    if evaluate or save or rest or not self.learner.runs_ahead:
-                        self._settle()
+                    if (wait := evaluate or save or not self.learner.runs_ahead) or rest:
+                        self._settle(wait)
                     if evaluate:
                         self._evaluate(take_a_break)
                     if save or (evaluate and self.scores.best_step == step):
@@ -168,14 +168,18 @@ class Trainer:
                 self._read(0)
             self._supply().drop_prefetched()
 
-    def _settle(self) -> None:
+    def _settle(self, wait: bool = True) -> None:
         """Records the pending steps, up to the first unsound one. The device held back all from there on."""
         pending, self._pending = self._pending, []
-        if len(pending) > 1:
+        send_for(pending)
+        if wait and pending and pending[-1].arrival:
             started = time.perf_counter()
-            fetch(pending)
+            pending[-1].arrival.synchronize()
             pending[-1].meters["step_seconds"] += time.perf_counter() - started
-        for step in pending:
+        for place, step in enumerate(pending):
+            if step.arrival and not step.arrival.query():
+                self._pending = pending[place:]
+                return
             if not step.outcome.sound:
                 self.learner.clear_halt()
                 raise NotFiniteError(step.numbers())

@@ -27,6 +27,7 @@ class Pending:
     outcome: Outcome
     details: StepDetails
     meters: dict[str, float]
+    arrival: Any = None  # the CUDA event after which its numbers are on the host
 
     @classmethod
     def of(cls, batch: list[Part], outcome: Outcome, **meters: float) -> "Pending":
@@ -101,13 +102,17 @@ def input_size(shapes: Shapes, samples: int) -> int:
     return max(sizes[-2:] if sizes and sizes[-1] > 4 else sizes, default=0)
 
 
-def fetch(steps: list[Pending]) -> None:
-    """Brings several steps' results to the host, waiting for the device once."""
-    if not steps or (device := steps[-1].outcome.sound.device).type != "cuda":
+def send_for(steps: list[Pending]) -> None:
+    """Starts their results on the way to the host, together and without waiting."""
+    unsent = [pending for pending in steps if pending.arrival is None]
+    if not unsent or not getattr(unsent[-1].outcome.sound, "is_cuda", False):
         return
-    for outcome in (pending.outcome for pending in steps):
+    stream = torch.cuda.current_stream(unsent[-1].outcome.sound.device)
+    for outcome in (pending.outcome for pending in unsent):
         outcome.numbers = {key: value.to("cpu", non_blocking=True) for key, value in outcome.numbers.items()}
         outcome.sound = outcome.sound.to("cpu", non_blocking=True)
         if outcome.sample_losses is not None:
             outcome.sample_losses = outcome.sample_losses.to("cpu", non_blocking=True)
-    torch.cuda.current_stream(device).synchronize()
+    arrival = stream.record_event()
+    for pending in unsent:
+        pending.arrival = arrival
