@@ -19,7 +19,7 @@ def fit(pictures, *callbacks, **options):
             self.net = network()
 
         def training_step(self, batch, batch_idx):
-            self.log("brightness", batch[0].mean())
+            self.log("brightness", batch[0].mean(), on_epoch=True)
             return F.cross_entropy(self.net(batch[0].flatten(1)), batch[1])
 
         def validation_step(self, batch, batch_idx):
@@ -59,6 +59,7 @@ def test_lightning_gets_curves_and_batches_and_trains_as_without(options):
     )
     for step in (0, 6):
         assert run.batch(step).data[0].mean().item() == pytest.approx(run.history["brightness"].values[step])
+    assert run.history["brightness_epoch"].steps.tolist() == [3, 7]
     assert run.shapes(6)["net.3"].outputs[0].shape == (8, 3)
 
 
@@ -104,6 +105,23 @@ def test_a_trainer_gets_curves_and_batches_and_trains_as_without(accumulation):
     assert sorted(sample.index for step in range(4, 8) for sample in run.batch(step).samples) == [*range(30)]
     assert run.batch(5).is_original
     assert run.shapes(5)["classifier"].outputs[0].shape == (8, 2)
+
+
+def test_a_trainer_that_streams_with_a_callback_added_twice():
+    trainer = trainer_of(texts().to_iterable_dataset(), max_steps=2)
+    for _ in range(2):
+        trainer.add_callback(watcher := bs.callbacks.Transformers(trainer))
+    trainer.train()
+    assert len(watcher.run.history["loss"]) == 2
+
+
+def test_a_trainer_that_resumes_in_mid_epoch_knows_its_samples_from_the_next():
+    trainer = trainer_of(texts(), max_steps=5, save_strategy="steps", save_steps=3)
+    trainer.add_callback(watcher := bs.callbacks.Transformers(trainer, "run"))
+    trainer.train()
+    fifth = watcher.run.batch(4).samples
+    trainer.train(resume_from_checkpoint="out/checkpoint-3")
+    assert (watcher.run.folder.name, watcher.run.batch(1).samples) == ("run-2", fifth)
 
 
 def test_a_trainer_is_told_the_bad_sample():

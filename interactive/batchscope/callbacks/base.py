@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -13,10 +14,10 @@ from ..watching.watch import Watch, watch
 
 
 class Watcher:
-    """`run` is the newest training's, as `bs.watch` gives it."""
+    """`run` is the newest training's, as `bs.watch` gives it. A second one's folder ends in `-2`."""
 
     def __init__(self, folder: PathLike | None = None) -> None:
-        self._folder = folder
+        self._folder, self._trainings = folder, 0
         self.run: Watch | None = None
 
     @property
@@ -24,7 +25,10 @@ class Watcher:
         return self.run if self.run is not None and self.run._is_open else None
 
     def _open(self, model: nn.Module, loader: Any, loss: Loss | None) -> None:
-        self.run = watch(model, loader, self._folder, loss=loss).__enter__()
+        folder, self._trainings = self._folder, self._trainings + 1
+        if folder is not None and self._trainings > 1:
+            folder = f"{Path(folder)}-{self._trainings}"
+        self.run = watch(model, loader, folder, loss=loss).__enter__()
 
     def _close(self, error: BaseException | None = None) -> None:
         """The error stays the framework's, which may have more to clean up, and gets the fault as a note."""

@@ -50,7 +50,7 @@ class Lightning(Watcher, Callback):
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, _batch: Any, _number: int) -> None:
         if run := self._open_run:
-            logged = trainer._logger_connector.metrics["callback"]
+            logged = _logged(trainer)
             run.log({name: value for name, value in logged.items() if name != "loss"})
             if (loss := outputs.get("loss") if isinstance(outputs, Mapping) else outputs) is not None:
                 run.log(loss=loss * (trainer.accumulate_grad_batches if module.automatic_optimization else 1))
@@ -60,7 +60,9 @@ class Lightning(Watcher, Callback):
 
     def on_validation_end(self, trainer: Any, _module: Any) -> None:
         if (run := self._open_run) and not trainer.sanity_checking:
-            run.log(trainer._logger_connector.metrics["callback"])
+            run.log(_logged(trainer))
+
+    on_train_epoch_end = on_validation_end
 
     def on_train_end(self, _trainer: Any, _module: Any) -> None:
         self._close()
@@ -83,3 +85,10 @@ class Lightning(Watcher, Callback):
             result = module.training_step(batch, *[0] * takes_number)
         loss = result.get("loss") if isinstance(result, Mapping) else result
         return sum(weight.sum() for weight in module.parameters()) * 0 if loss is None else loss
+
+
+def _logged(trainer: Any) -> dict[str, Any]:
+    """Lightning has two names for what is logged by step and by epoch: `x` and `x_step`, or `x_epoch`."""
+    logged = trainer._logger_connector.metrics["callback"]
+    twice = {f"{name}_step" for name in logged} | {name for name in logged if f"{name}_epoch" in logged}
+    return {name: value for name, value in logged.items() if name not in twice}

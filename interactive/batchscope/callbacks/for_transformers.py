@@ -1,6 +1,6 @@
 """`bs.watch` as a callback of the Hugging Face `Trainer`."""
 
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from transformers import TrainerCallback
@@ -19,9 +19,10 @@ class Transformers(Watcher, TrainerCallback):
 
     def __init__(self, trainer: Any, folder: PathLike | None = None) -> None:
         super().__init__(folder)
-        self._trainer, train, training_step = trainer, trainer.train, trainer.training_step
+        self._trainer, train = trainer, trainer.train
+        trainer.pop_callback(Transformers)  # from a cell that is being run again
 
-        def watched_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def watched_step(training_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             if (run := self._open_run) is None:
                 return training_step(model, inputs, *args, **kwargs)
             run._begin_step(inputs)
@@ -33,7 +34,7 @@ class Transformers(Watcher, TrainerCallback):
         @wraps(train)
         def watched_train(*args: Any, **kwargs: Any) -> Any:
             try:
-                with standing_in(trainer, training_step=watched_step):
+                with standing_in(trainer, training_step=partial(watched_step, trainer.training_step)):
                     return train(*args, **kwargs)
             except BaseException as error:
                 self._close(error)
@@ -43,7 +44,8 @@ class Transformers(Watcher, TrainerCallback):
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self._open_run is None:
-            loader = given.get("train_dataloader") or self._trainer.get_train_dataloader()
+            if (loader := given.get("train_dataloader")) is None:
+                loader = self._trainer.get_train_dataloader()
             self._open(self._trainer.model, loader, self._loss)
         assert self.run is not None
         left = (state.max_steps - state.global_step) * args.gradient_accumulation_steps
@@ -64,6 +66,8 @@ class Transformers(Watcher, TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._close()
+
+    on_train_begin = on_train_end  # `auto_find_batch_size` begins again, with a new loader
 
     def _loss(self, model: Any, batch: Any) -> Any:
         with self._trainer.compute_loss_context_manager():

@@ -13,9 +13,11 @@ from .replay import Replay
 class RecordedReplay(Replay):
     """Args:
     in_hand: The step that has begun, and is not in the journal yet.
+    first_known: The step from which on all have their samples listed.
     """
 
     in_hand: Request | None = None
+    first_known: int = 0
 
     def steps(self, split: str = "train") -> int:
         if self.journal is None:
@@ -26,6 +28,10 @@ class RecordedReplay(Replay):
     @property
     def newest(self) -> int:
         return self.checked(self.steps() - 1) if self.journal else 0
+
+    @property
+    def first_step(self) -> int:
+        return self.first_known
 
     @property
     def samples_per_pass(self) -> int:

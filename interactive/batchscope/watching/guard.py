@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -29,12 +30,10 @@ def updates_guarded(model: nn.Module, report: Callable[[float, float], object]) 
         report(float(optimizer.param_groups[0].get("lr") or 0), norm)
 
     def before_update(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if optimizer not in verdicts:
-            is_ours = not {*model.parameters()}.isdisjoint(_weights_of(optimizer))
-            verdicts[optimizer] = is_ours and not isinstance(
-                optimizer, torch.optim.LBFGS
-            )  # it backs off itself
-        if not verdicts[optimizer] or getattr(optimizer, "found_inf", None) is not None:  # as does a scaler
+        if optimizer not in is_ours:
+            is_ours[optimizer] = not {*model.parameters()}.isdisjoint(_weights_of(optimizer))
+        is_scaled = getattr(optimizer, "found_inf", None) is not None
+        if not is_ours[optimizer] or is_scaled or isinstance(optimizer, torch.optim.LBFGS):  # those back off
             return None
         if not callable(closure := kwargs.get("closure") or next(iter(args[1:]), None)):
             return check(optimizer)
@@ -46,7 +45,7 @@ def updates_guarded(model: nn.Module, report: Callable[[float, float], object]) 
 
         return (args, {**kwargs, "closure": checked_closure}) if kwargs else ((args[0], checked_closure), {})
 
-    verdicts: dict[Any, bool] = {}
+    is_ours: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
     with register_optimizer_step_pre_hook(before_update):
         yield
 

@@ -1,12 +1,14 @@
 """What stands for a watched loop's loss function in a replay."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from torch import nn
 
-from .tape import Recording, Tape
+from ..training.task import Task
+from .recording import Recording
+from .tape import Tape
 
 Loss = Callable[[Any, Any], Any]
 
@@ -25,6 +27,7 @@ class Understudy:
         self._model, self._given = model, given
         self._tape: Tape | None = None
         self._tapes = self._tries = 0
+        self._has_frozen_tensors = False
         self._recording: Recording | None = None
         self._while_recording = ExitStack()
         self._modes: dict[nn.Module, bool] = {}
@@ -39,17 +42,22 @@ class Understudy:
 
     @property
     def caveat(self) -> str:
-        if self._tape is None or not self._tape.carries_state:
+        if self._tape is None or not self._has_frozen_tensors:
             return ""
         return (
-            "The model also gets tensors that are not from the batch, such as a hidden state. "
+            "The loop uses tensors that can't be worked out from the batch, such as a hidden state. "
             f"The views can't look back to those: every pass uses step {self._tape.step:,}'s."
         )
 
+    def task(self, dataset: Any, collate: Any) -> Task:
+        return (Task if self._given else _UnmovedTask)(self._model, dataset, self.loss, collate=collate)
+
     def begin(self, batch: Any, step: int) -> None:
         if self._given is None and self._tapes < _TAPES and self._tries < _MOST_TRIES:
-            self._recording, self._tries = Recording(self._model, batch, step), self._tries + 1
-            self._while_recording.enter_context(self._recording.running())
+            self._tries += 1
+            with suppress(Exception):  # a batch that can't be followed still trains
+                self._recording = Recording(self._model, batch, step)
+                self._while_recording.enter_context(self._recording.running())
         elif not self._modes:
             self._modes = {layer: layer.training for layer in self._model.modules()}
 
@@ -62,11 +70,18 @@ class Understudy:
             recording, self._recording = self._recording, None
             self._while_recording.close()
             if tape := recording.tape(has_failed and self._tape is None):
+                self._has_frozen_tensors = bool(self._tape and tape.has_other_constants_than(self._tape))
                 self._tape, self._tapes, self._modes = tape, self._tapes + 1, recording.modes
 
     def enter_training(self) -> None:
         for layer, training in self._modes.items():
             layer.training = training
+
+
+class _UnmovedTask(Task):
+    def to_device(self, batch: Any, move: Any) -> Any:
+        """A learnt loss moves what the loop did."""
+        return batch
 
 
 def _unknown(_model: nn.Module, _batch: Any) -> None:

@@ -5,6 +5,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ class _Kept:
                 return rows
         return None
 
+    @cached_property
+    def row_shapes(self) -> Any:
+        return self.rows and [getattr(leaf, "shape", None) for _, leaf in leaves(self.rows[0])]
+
 
 class _Whole(tuple[Any]):
     """A batch that can't be taken apart, as a sample."""
@@ -71,10 +76,18 @@ class Shelf:
 
     @property
     def reach(self) -> str:
+        if not self._kept:
+            return ""
         return (
             f"This loader's samples can't be read again, so the views look back "
             f"{counted(self.steps, 'step')}, to step {self._kept[0].step:,}, and not into its transforms."
         )
+
+    @property
+    def first_alike(self) -> int:
+        """The step from which on all rows stack with the newest. Beside any other, a sound row would fail."""
+        alike = takewhile(lambda kept: kept.row_shapes == self._kept[-1].row_shapes, reversed(self._kept))
+        return min(kept.step for kept in alike)
 
     def request(self, step: int) -> Request:
         kept = next((each for each in self._kept if each.step == step), None)
@@ -110,7 +123,7 @@ class ShelfReplay(RecordedReplay):
 
     @property
     def first_step(self) -> int:
-        return self.steps() - self.task.train.steps
+        return int(self.task.train.first_alike)
 
     def plain_reader(self, split: str) -> Any:
         raise ValueError(f"There is no data set to rank. {self.task.train.reach}")

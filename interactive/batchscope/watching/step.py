@@ -14,11 +14,12 @@ from ..store.journal import StepDetails
 
 @dataclass
 class Step:
-    """`request` is `None` where its samples can't be read again."""
+    """`request` is `None` where its samples can't be read again. `is_left`: by a `break`, or an error."""
 
     started: float
     read: float
     count: int = 0
+    is_left: bool = False
     request: Request | None = None
     error: ReadError | None = None
     checksums: list[int] = field(default_factory=list)

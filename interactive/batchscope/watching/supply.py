@@ -23,6 +23,7 @@ class Supply:
         generator = getattr(loader, "generator", None) or torch.default_generator
         self.loader, self.seed = loader, crc32(generator.get_state().numpy().data)
         self.tap, self.shelf = Tap.on(loader, self.seed, next_step), Shelf()
+        self.first_tapped = 0
         sizes = (
             getattr(each, "batch_size", None) for each in (getattr(loader, "batch_sampler", None), loader)
         )
@@ -56,10 +57,12 @@ class Supply:
         while arrivals and arrivals[0] and arrivals[0].error:  # the loop has caught it
             arrivals.popleft()
         arrival, step = arrivals.popleft() if arrivals else None, Step(started, time.perf_counter())
-        if arrival and arrival.part and not self.shelf.steps:
+        if arrival and arrival.part:
+            if self.shelf.steps:  # a resumed `Trainer` ends its first epoch with another loader
+                self.shelf, self.first_tapped = Shelf(), number
             step.request, step.count = arrival.request, len(arrival.part.indices)
             step.checksums, step.shapes = [arrival.part.checksum], arrival.part.shapes
-        elif self.shelf.steps or not number:
+        else:
             step.count, step.shapes = self.shelf.add(number, batch)
         self.batch_size = self.batch_size or step.count
         return step

@@ -116,6 +116,7 @@ class Pass:
 
     def __next__(self) -> Any:
         delivery, request = next(self._deliveries)
+        self._tap.latest = self  # the loop may have been through its loader meanwhile, to evaluate
         try:
             (part,) = delivery.open()
         except ReadError as error:

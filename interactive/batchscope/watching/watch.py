@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from types import TracebackType
@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from ..diagnosis.fault import TrainingError
+from ..notices import warn
 from ..reading.order import Order, Request
 from ..store.checkpoints import check_which
 from ..store.journal import Journal
@@ -24,13 +25,13 @@ from ..training.progress import Progress, of_a_watched_loop
 from ..training.replay import Replay
 from ..training.spans import positive
 from ..training.task import Task
+from .batches import Batches
 from .blame import fault_of
 from .guard import UnsoundError, updates_guarded
 from .learning import Loss, Understudy
 from .logbook import Logbook
 from .step import Step, as_number
 from .supply import Supply
-from .tape import Tape
 
 _BREAK_EVERY, _POLL = 0.05, 0.01  # seconds
 
@@ -99,15 +100,16 @@ class Watch(BaseRun):
             self._block, self._is_open = block.pop_all(), True
         return self
 
-    def batches(self) -> "Batches":
-        """The loader's batches, for one epoch."""
-        if not self._is_open:
-            raise RuntimeError("run.batches() works only inside `with bs.watch(model, loader) as run:`.")
+    def batches(self) -> Batches:
+        """Stands for the loader: each time through is an epoch."""
+        self._check_open()
         return Batches(self)
 
     def log(self, numbers: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Records scalars or tensors: for the step in hand, or between epochs as scores."""
         named = {str(name): value for name, value in numbers.items()} | named if numbers else named
+        if self._step is not None and self._step.is_left:
+            self._end_step()
         if self._step is None:
             scores = {name: as_number(name, value) for name, value in named.items()}
             self._book.scores(max(self.step - 1, 0), scores)
@@ -131,6 +133,8 @@ class Watch(BaseRun):
                 self._view.stopped()
         if raised:
             raise raised from error
+        if self._epoch < 0 and not error and self._supply.tap and self._supply.tap.passes:
+            warn("No step was watched. Loop over run.batches(), not over the loader itself.")
 
     # Driving
 
@@ -159,7 +163,7 @@ class Watch(BaseRun):
         """The model, the data set and the loss, as replays use them."""
         with suppress(IndexError):
             dataset, collate, _ = self._supply.data()
-            return _UnmovedTask(self._model, dataset, self._understudy.loss, collate=collate)
+            return self._understudy.task(dataset, collate)
         return None
 
     @property
@@ -179,27 +183,29 @@ class Watch(BaseRun):
 
     @property
     def _caveats(self) -> list[str]:
-        shelf = self._supply.shelf
-        return list(filter(None, [shelf.steps and shelf.reach, self._understudy.caveat]))  # type: ignore[list-item]
+        return list(filter(None, [self._supply.shelf.reach, self._understudy.caveat]))
 
     @property
     def _is_shown(self) -> bool:
         return not self._book.rank
 
     def _replay(self) -> Replay:
-        dataset, _, kind = self._supply.data()
-        task = self.task
-        assert task is not None
+        dataset, collate, kind = self._supply.data()
         return kind(
-            task,
+            self._understudy.task(dataset, collate),
             Order(len(dataset), self._supply.batch_size or 1, self._supply.seed),
             Hardware.of(self._model),
             lambda: self._journal,
             enter_training=self._understudy.enter_training,
             in_hand=(self._step.request or Request(self.step, 0, [[]])) if self._step else None,
+            first_known=self._supply.first_tapped,
         )
 
     # Steps, for `Batches` and for the callbacks
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise RuntimeError("run.batches() works only inside `with bs.watch(model, loader) as run:`.")
 
     def _change_loader(self, loader: Any) -> None:
         if tap := self._supply.change(loader, is_first_step=not self.step):
@@ -213,10 +219,13 @@ class Watch(BaseRun):
         self._book.epoch(self._epoch, length, steps)
         self._free_since = time.perf_counter()
 
-    def _begin_step(self, batch: Any) -> None:
+    def _begin_step(self, batch: Any) -> Step:
+        if self._step is not None:
+            self._end_step()
         self._step = self._supply.step(self.step, batch, self._free_since)
         self._buffers.take()
         self._understudy.begin(batch, self.step)
+        return self._step
 
     def _end_step(self) -> None:
         if (step := self._step) is not None:
@@ -265,35 +274,6 @@ class Watch(BaseRun):
     def _enter(self, state: str) -> None:
         self._book.state(state, str(Hardware.of(self._model).device))
         self._state = state
-
-
-class Batches:
-    """One epoch. It has a length if the loader has."""
-
-    def __init__(self, run: Watch) -> None:
-        self._run = run
-        self._batches: Iterator[Any] | None = None
-
-    def __iter__(self) -> "Batches":
-        return self
-
-    def __len__(self) -> int:
-        return len(self._run._supply.loader)
-
-    def __next__(self) -> Any:
-        if self._batches is None:
-            self._run._begin_epoch()
-            self._batches = iter(self._run._supply.loader)
-        else:
-            self._run._end_step()
-        self._run._begin_step(batch := next(self._batches))
-        return batch
-
-
-class _UnmovedTask(Task):
-    def to_device(self, batch: Any, move: Any) -> Any:
-        """A learnt loss moves what the loop did."""
-        return batch if isinstance(self.loss, Tape) else move(batch)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
