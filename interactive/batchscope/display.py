@@ -1,5 +1,6 @@
 """The engine's one door to the views, opened at first use."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
@@ -8,6 +9,30 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from .training.base import BaseRun
+
+_LEVELS = ("auto", "canvas", "widgets", "picture", "text")
+_chosen: str | None = None
+
+
+def set_view(level: str) -> None:
+    """Chooses how a notebook shows runs and inspectors from now on, in place of `BATCHSCOPE_VIEW`.
+
+    Args:
+        level: "canvas", "widgets" (plain ipywidgets), "picture" or "text". "auto" finds the first of
+            them that works.
+    """
+    global _chosen
+    _chosen = _checked(level, "The view")
+
+
+def chosen_view() -> str:
+    return _chosen or _checked(os.environ.get("BATCHSCOPE_VIEW") or "auto", "BATCHSCOPE_VIEW")
+
+
+def _checked(level: str, name: str) -> str:
+    if level not in _LEVELS:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, _LEVELS))}, not {level!r}.")
+    return level
 
 
 class View(Protocol):

@@ -1,16 +1,13 @@
-import json
 import os
-import secrets
 import shutil
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from browser.notebook_page import NotebookPage
-from waiting import wait_until
+from browser.servers import HOSTS, KERNELS, serving
 
 CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 CHROMIUM_FLAGS = [
@@ -21,8 +18,6 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-# `make test` puts ipykernel 6.29 here, in front of the environment's own.
-OLD_KERNEL = Path(sys.prefix, "ipykernel-6")
 
 
 @pytest.fixture(scope="session")
@@ -39,49 +34,28 @@ def browser():
 
 @pytest.fixture(scope="session")
 def lab(browser, tmp_path_factory):
-    """A JupyterLab of its own, with nothing from the user's settings."""
-    home, token = tmp_path_factory.mktemp("jupyter"), secrets.token_hex()
-    root = home / "work"
-    root.mkdir()
-    for name, path in {"ipykernel-6": str(OLD_KERNEL), "ipykernel-7": ""}.items():
-        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        spec = {"argv": argv, "display_name": name, "language": "python", "env": {"PYTHONPATH": path}}
-        write_json(home / "data/kernels" / name / "kernel.json", spec)
-    settings = home / "config/lab/user-settings/@jupyterlab"
-    write_json(settings / "apputils-extension/notification.jupyterlab-settings", {"fetchNews": "false"})
-    write_json(settings / "notebook-extension/tracker.jupyterlab-settings", {"windowingMode": "none"})
-    folders = {f"JUPYTER_{name.upper()}_DIR": str(home / name) for name in ("config", "data", "runtime")}
-    options = [
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        "--port=0",
-        "--expose-app-in-browser",
-        "--LabApp.extension_manager=readonly",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        f"--IdentityProvider.token={token}",
-    ]
-    with (home / "server.log").open("w") as log:
-        command, environment = [sys.executable, "-m", "jupyterlab", *options], {**os.environ, **folders}
-        server = subprocess.Popen(command, cwd=root, env=environment, stdout=log, stderr=log)
-    try:
-        info = home / "runtime" / f"jpserver-{server.pid}.json"
-        wait_until(lambda: info.exists() and info.read_text().endswith("}"))
-        yield json.loads(info.read_text())["url"], token, root
-    finally:
-        server.terminate()
-        server.wait()
+    """Gives the server of a host in `HOSTS`, which starts at first use."""
+    with ExitStack() as running:
+        yield cache(
+            lambda host: running.enter_context(serving(HOSTS[host], tmp_path_factory.mktemp("jupyter")))
+        )
 
 
 @pytest.fixture
 def notebook(browser, lab):
-    """Opens a new notebook with the given cells."""
+    """Opens a new notebook with the given cells. The page can't load the extensions in `without`."""
     context, pages = browser.new_context(viewport={"width": 1100, "height": 1400}), []
 
-    def open_notebook(*cells, kernel="ipykernel-7"):
-        if kernel == "ipykernel-6" and not OLD_KERNEL.exists():
-            pytest.skip(f"ipykernel 6.29 is not in {OLD_KERNEL}: `make test` installs it")
-        pages.append(NotebookPage(context.new_page(), *lab, cells, kernel))
+    def open_notebook(*cells, kernel=None, host="jupyterlab-4", without=()):
+        kernel = kernel or HOSTS[host].kernel
+        if kernel == "ipykernel-6" and not KERNELS[kernel].exists():
+            pytest.skip(f"ipykernel 6.29 is not in {KERNELS[kernel]}: `make test` installs it")
+        if not HOSTS[host].python.exists():
+            pytest.skip(f"{HOSTS[host].python} is missing: `make hosts` builds its environment")
+        page = context.new_page()
+        for extension in without:
+            page.route(f"**/extensions/{extension}/**", lambda route: route.abort())
+        pages.append(NotebookPage(page, *lab(host), cells, kernel))
         return pages[-1]
 
     yield open_notebook
@@ -90,8 +64,3 @@ def notebook(browser, lab):
         page.shut_down_kernel()
     context.close()
     assert not errors
-
-
-def write_json(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content))

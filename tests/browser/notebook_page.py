@@ -8,9 +8,9 @@ PANEL = "window.jupyterapp?.shell.currentWidget"
 
 
 class NotebookPage:
-    """A notebook, open in JupyterLab."""
+    """A notebook, open in JupyterLab or Notebook 7."""
 
-    def __init__(self, page, url, token, root, cells, kernel):
+    def __init__(self, page, address, token, root, cells, kernel):
         self.page, self.errors = page, []
         self.folder = root / uuid.uuid4().hex[:8]
         self.folder.mkdir()
@@ -21,7 +21,7 @@ class NotebookPage:
         page.set_default_timeout(60_000)
         page.on("pageerror", self._note_if_ours)
         page.goto(
-            f"{url}lab/workspaces/{self.folder.name}/tree/{self.folder.name}/notebook.ipynb?token={token}"
+            f"{address.format(folder=self.folder.name)}/{self.folder.name}/notebook.ipynb?token={token}"
         )
         self.wait_for_kernel()
         self.dashboard = page.locator(".bs-dashboard").first
@@ -36,6 +36,14 @@ class NotebookPage:
 
     def run_all(self):
         self.command("notebook:run-all-cells")
+
+    def run_cell(self, number):
+        self.page.evaluate(f"({PANEL}).content.activeCellIndex = {number}")
+        self.command("notebook:run-cell")
+
+    def reload(self):
+        self.save()
+        self.page.reload()
 
     def interrupt(self):
         self.command("notebook:interrupt-kernel")
@@ -94,6 +102,14 @@ class NotebookPage:
         """Returns how many points the loss curve has."""
         points = "+document.querySelector('.bs-chart-loss canvas')?.ariaLabel?.match(/loss, (\\d+)/)?.[1]"
         return self.page.wait_for_function(f"{points} >= {least} && {points}").json_value()
+
+    def wait_for_still(self, number, unlike=None):
+        """Returns the address of the picture of the curves that a cell shows."""
+        script = """([output, unlike]) => [...output.querySelectorAll("img")].find(
+            (image) => image.offsetParent && image.naturalWidth === 700 && image.src !== unlike)?.src"""
+        return self.page.wait_for_function(
+            script, arg=[self.output(number).element_handle(), unlike]
+        ).json_value()
 
     def picture(self):
         return self.loss_chart.evaluate("canvas => canvas.toDataURL()")

@@ -170,10 +170,11 @@ def test_a_reloaded_page_and_a_saved_notebook_show_the_curve(notebook):
     hurry(page)
     page.run_all()
     expect(page.prompt(1)).to_have_text("[2]:")
-    still = page.output(1).locator(".jp-RenderedImage img")
+    still = page.output(1).locator(".jp-RenderedImage img").last
     expect(still).to_be_attached()
     expect(still).to_be_hidden()
-    assert "image/png" in page.save().cells[1].outputs[-1].data
+    assert still.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
+    assert "finished" in page.save().cells[1].outputs[-2].data["text/plain"]
 
     page.page.reload()
     assert page.wait_for_points(1000) == 1000

@@ -121,4 +121,4 @@ def test_each_inspector_shows_on_its_own_and_is_saved_as_text(notebook):
     expect(page.output(4).locator(".bs-card .bs-source")).to_have_text("<b>5.jpg")
     page.ask("bool(reader.until(lambda sample: sample[1] == 7))")
     expect(page.output(3).get_by_role("combobox", name="Sample")).to_have_value("<b>7.jpg")
-    assert "photos/<b>" in page.save().cells[1].outputs[-1].data["text/plain"]
+    assert "photos/<b>" in page.save().cells[1].outputs[-2].data["text/plain"]

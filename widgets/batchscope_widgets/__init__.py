@@ -43,17 +43,23 @@ def show_inspector(inspector: object) -> None:
     if kernel() is None:
         print(inspector)
     else:
-        from .panel import show
+        from .showing import show
 
         show(inspector)
 
 
 @contextmanager
 def progress(doing: str, total: int) -> Iterator[Callable[[int], object]]:
-    from .terminal import passing_bar
+    if kernel() is None:
+        from .terminal import passing_bar
 
-    with passing_bar(doing, total) as bar:
-        yield bar.update
+        with passing_bar(doing, total) as bar:
+            yield bar.update
+    else:
+        from .outputs import passing_line
+
+        with passing_line(doing, total) as advance:
+            yield advance
 
 
 def debugger() -> Any:

@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-from typing import Any
 
 from PIL import Image
 
@@ -15,7 +14,7 @@ from batchscope.notices import error_text
 from batchscope.tracing.rows import Row, TensorInfo, shapes_text
 from batchscope.values.depiction import Depiction
 
-Json = dict[str, Any]
+from .files import Json
 
 _PAGE = 24  # samples
 

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ipywidgets import Widget
+
 from batchscope.notices import kernel
 
 from .clicks import Clicks
-from .widget import Widget
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")  # in a kernel, `pdb.Pdb` is IPython's
 _POLL = 0.01  # seconds

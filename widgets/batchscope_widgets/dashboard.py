@@ -10,8 +10,9 @@ import traitlets
 from batchscope.training.base import BaseRun
 
 from .curves import Courier, drawn, thinned
+from .files import Json
 from .status import exhibits_of, status_of
-from .widget import Message, Widget, scripts
+from .widget import Widget, scripts
 
 _OUTLINE_POINTS = 600
 
@@ -24,7 +25,7 @@ class Dashboard(Widget):
     # A few points of each curve, to draw until the kernel is free to send them all.
     outline = traitlets.List[Any]().tag(sync=True)
 
-    def __init__(self, run: BaseRun, on_message: Callable[[Message], None]) -> None:
+    def __init__(self, run: BaseRun, on_message: Callable[[Json], None]) -> None:
         super().__init__()
         self._courier = Courier(run.history, run.step)
         self._exhibited: object = None

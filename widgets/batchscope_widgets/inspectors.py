@@ -1,7 +1,9 @@
-"""The kernel's end of `static/inspectors.js`: it answers each question with a public call."""
+"""The kernel's end of the inspectors' widgets: it answers each question with a public call."""
 
 from collections.abc import Callable
 from typing import Any
+
+from ipywidgets import Widget
 
 from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.debugger import ReaderDebugger
@@ -12,11 +14,29 @@ from batchscope.samples import SampleRef
 from batchscope.training.replay import Replay
 
 from . import answers
-from .answers import Json
 from .console import Console
-from .widget import Message, Widget
+from .files import Json
 
 Debug = Callable[[Any], None]
+
+# The tab that shows each, and the question that fills it.
+OPENINGS: dict[type, tuple[str, str, Json]] = {
+    Batch: ("batch", "page", {"with_losses": True}),
+    Ranking: ("batch", "page", {}),
+    Trace: ("shapes", "tree", {}),
+    ReaderDebugger: ("reader", "go", {}),
+}
+
+
+def replay_behind(shown: Any) -> Any:
+    return getattr(shown._batch if isinstance(shown, Trace) else shown, "_replay", None)
+
+
+def tabs_for(shown: object) -> list[str]:
+    if isinstance(shown, Ranking):
+        return ["batch", "reader"]
+    replay = replay_behind(shown)
+    return ["batch", "shapes", "reader"] if replay and replay.has_steps else [OPENINGS[type(shown)][0]]
 
 
 class Inspectors:
@@ -31,7 +51,7 @@ class Inspectors:
         self._trace: Any = shown if isinstance(shown, Trace) else None
         self._debugger: Any = shown if isinstance(shown, ReaderDebugger) else None
 
-    def serve(self, message: Message) -> None:
+    def serve(self, message: Json) -> None:
         if "typed" in message:
             self.console.take(message["typed"])
         elif "question" in message:

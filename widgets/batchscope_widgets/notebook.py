@@ -1,6 +1,5 @@
-"""A run in a notebook: the dashboard, and beneath it a still picture for the saved file."""
+"""A run in a notebook: a dashboard if the level has one, and beneath it words and a picture."""
 
-import base64
 import threading
 import time
 from collections.abc import Iterator
@@ -8,17 +7,17 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from IPython.display import DisplayHandle
-
 from batchscope.training.base import BaseRun
 
+from . import host
 from .clicks import Clicks
 from .controls import Controls
-from .dashboard import Dashboard
-from .widget import Message
+from .files import Json
+from .stills import Painter, Stills
 
 if TYPE_CHECKING:
     from .inspectors import Inspectors
+    from .slots import Slot
 
 _REFRESH_EVERY = 0.25  # seconds
 
@@ -26,18 +25,28 @@ _REFRESH_EVERY = 0.25  # seconds
 class NotebookView:
     def __init__(self, run: BaseRun, kernel: Any) -> None:
         self._run, self._clicks = run, Clicks(kernel)
-        self._controls = Controls(run) if hasattr(run, "train") else None  # type: ignore[arg-type]
-        self._dashboard = Dashboard(run, self._on_message)
-        self._still = DisplayHandle()
+        self._controls = Controls(run) if hasattr(run, "pause") else None  # type: ignore[arg-type]
+        self._painter = Painter(run)
+        self._stills = Stills(run, self._painter)
+        self._dashboards: dict[str, Any] = {}  # by level
+        self._slots: list[Slot] = []
+        self._newest_slot: Slot | None = None
         self._waiter: threading.Thread | None = None
+        self._is_silent = False
         self._complaint = ""
         self._next_refresh = 0.0
 
     def show(self) -> None:
-        self._dashboard.sketch(self._run)
-        self._update()
-        self._dashboard.show("batchscope dashboard")
-        self._still.display(self._picture() if self._run.step else {"text/plain": repr(self._run)}, raw=True)
+        level, self._newest_slot = host.level(), None
+        if level != "text":
+            self._painter.paint()
+            self._painter.hold_back()
+        if level in host.WIDGET_LEVELS:
+            from .slots import Slot
+
+            self._newest_slot = Slot(self._widget, level)
+            self._slots.append(self._newest_slot)
+        self._stills.show(with_picture=level != "text")
 
     @contextmanager
     def training(self, wait: bool, goal: int | None) -> Iterator[None]:
@@ -45,6 +54,12 @@ class NotebookView:
             yield
             return
         self._controls.aim_at(goal)
+        if host.is_unattended():
+            with self._shown_at_the_end():
+                yield
+                if not wait:  # or a fault would fail no cell, and later cells would race with training
+                    self._run.wait()  # type: ignore[attr-defined]
+            return
         self.show()
         if wait:
             with self.waiting():
@@ -64,43 +79,79 @@ class NotebookView:
             self._update()
 
     def refresh(self) -> None:
+        if self._is_silent:
+            return
         if self._waiter is threading.current_thread():
             self._clicks.deliver()
         elif self._waiter is not None:
             return  # some hosts drop what other threads send, so the one that waits does it
         if time.monotonic() >= self._next_refresh:
+            if self._newest_slot:
+                from .slots import front_end
+
+                front_end.settle()
             self._update()
+            if not (self._newest_slot and self._newest_slot.is_seen):
+                self._stills.refresh()
 
     def stopped(self) -> None:
-        self._update()
-        self._dashboard.sketch(self._run)
-        self._still.update(self._picture(), raw=True)
+        if not self._is_silent:
+            self._update()
+            for dashboard in self._in_sight():
+                dashboard.sketch(self._run)
+            self._stills.finish()
 
     @property
     def holds_the_cell(self) -> bool:
         return self._controls is not None and self._controls.has_more_to_do
 
-    def _picture(self) -> dict[str, str]:
-        from .figure import draw
+    @contextmanager
+    def _shown_at_the_end(self) -> Iterator[None]:
+        """nbval takes no notice of an output's updates."""
+        self._is_silent = True
+        try:
+            yield
+        finally:
+            self._is_silent = False
+            self.show()
 
-        return {
-            "image/png": base64.b64encode(draw(self._run)._repr_png_()).decode(),
-            "text/plain": repr(self._run),
-        }
+    def _widget(self, level: str) -> Any:
+        if level not in self._dashboards:
+            self._dashboards[level] = self._new_dashboard(level)
+        dashboard = self._dashboards[level]
+        dashboard.sketch(self._run)
+        dashboard.update(self._run, **self._abilities())
+        return dashboard if level == "canvas" else dashboard.widget
+
+    def _new_dashboard(self, level: str) -> Any:
+        if level == "canvas":
+            from .dashboard import Dashboard
+
+            return Dashboard(self._run, self._on_message)
+        from .plain.dashboard import PlainDashboard
+
+        return PlainDashboard(self._run, self._painter, self._on_message)
+
+    def _in_sight(self) -> list[Any]:
+        levels = {slot.level for slot in self._slots}
+        return [dashboard for level, dashboard in list(self._dashboards.items()) if level in levels]
 
     def _update(self, from_the_start: bool = False) -> None:
         self._next_refresh = time.monotonic() + _REFRESH_EVERY
+        # A canvas that asks for everything may be about to come back into sight.
+        for dashboard in list(self._dashboards.values()) if from_the_start else self._in_sight():
+            dashboard.update(self._run, from_the_start=from_the_start, **self._abilities())
+
+    def _abilities(self) -> Json:
         deaf = self._waiter is not None and not self._clicks.can_deliver
         task: Any = getattr(self._run, "task", None)
-        self._dashboard.update(
-            self._run,
-            from_the_start=from_the_start,
-            controls=self._controls is not None and not deaf,
-            follows=self._controls is None,
-            inspects=task is not None and not deaf,
-            answers=task is not None and not deaf and task._takes_text,
-            hint=self._complaint or self._hint(deaf),
-        )
+        return {
+            "controls": self._controls is not None and not deaf,
+            "follows": self._controls is None,
+            "inspects": task is not None and not deaf,
+            "answers": task is not None and not deaf and task._takes_text,
+            "hint": self._complaint or self._hint(deaf),
+        }
 
     def _hint(self, deaf: bool) -> str:
         if deaf:
@@ -111,15 +162,20 @@ class NotebookView:
 
     @cached_property
     def _inspectors(self) -> "Inspectors":
+        """The canvas's. Plain widgets have their own."""
         from .inspectors import Inspectors
 
-        return Inspectors(self._dashboard, self._run._replay, debug=getattr(self._run, "debug", None))
+        run = self._run
+        return Inspectors(self._dashboards["canvas"], run._replay, debug=getattr(run, "debug", None))
 
-    def _on_message(self, message: Message) -> None:
+    def _on_message(self, message: Json) -> None:
         if "question" in message or "typed" in message:
             self._inspectors.serve(message)
             return
-        if self._controls and "press" in message and not self._inspectors.console.is_open:
+        is_debugging = (
+            "canvas" in self._dashboards and "press" in message and self._inspectors.console.is_open
+        )
+        if self._controls and "press" in message and not is_debugging:
             self._complaint = ""
             try:
                 self._controls.press(message["press"], message.get("value", ""))

@@ -1,30 +1,17 @@
-"""An inspector as a cell's value, and beneath it its text for the saved notebook."""
+"""An inspector as a cell's value: the kernel's end of `static/panel.js` and `static/findings.js`."""
 
 from typing import Any
 
 import traitlets
-from IPython.display import display
 
-from batchscope.detection.albums import Album
 from batchscope.diagnosis.report import Report
-from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.debugger import ReaderDebugger
-from batchscope.inspecting.hardest import Ranking
-from batchscope.inspecting.trace import Trace
 
 from .answers import depiction
-from .gallery import Gallery
-from .inspectors import Inspectors
+from .files import Json
+from .inspectors import OPENINGS, Inspectors, replay_behind, tabs_for
 from .status import card_of
-from .widget import Message, Widget, scripts
-
-# The tab that shows each, and the question that fills it.
-_TABS: dict[type, tuple[str, str, Message]] = {
-    Batch: ("batch", "page", {"with_losses": True}),
-    Ranking: ("batch", "page", {}),
-    Trace: ("shapes", "tree", {}),
-    ReaderDebugger: ("reader", "go", {}),
-}
+from .widget import Widget, scripts
 
 
 class Panel(Widget):
@@ -35,20 +22,17 @@ class Panel(Widget):
 
     def __init__(self, shown: Any) -> None:
         super().__init__()
-        replay = getattr(shown._batch if isinstance(shown, Trace) else shown, "_replay", None)
-        self._inspectors = Inspectors(self, lambda: replay, shown)  # type: ignore[arg-type, return-value]
-        self._tab, self._question, self._details = _TABS[type(shown)]
-        if isinstance(shown, Ranking):
-            self._tabs = ["batch", "reader"]
-        else:
-            self._tabs = ["batch", "shapes", "reader"] if replay and replay.has_steps else [self._tab]
+        replay = replay_behind(shown)
+        self._inspectors = Inspectors(self, lambda: replay, shown)
+        self._tab, self._question, self._details = OPENINGS[type(shown)]
+        self._tabs = tabs_for(shown)
         self._is_serving = False
         self.listen(self._serve)
         self._fill()
         if isinstance(shown, ReaderDebugger):
             shown.on_move.append(self._fill)
 
-    def _serve(self, message: Message) -> None:
+    def _serve(self, message: Json) -> None:
         earlier, self._is_serving = self._is_serving, True
         try:
             self._inspectors.serve(message)
@@ -77,11 +61,3 @@ class Findings(Widget):
             figures=list(map(depiction, report.figures)),
         )
         self.listen(Inspectors(self, lambda: report._replay).serve)
-
-
-def show(inspector: object) -> None:
-    kind: Any = (
-        Findings if isinstance(inspector, Report) else Gallery if isinstance(inspector, Album) else Panel
-    )
-    kind(inspector).show("batchscope inspector")
-    display({"text/plain": str(inspector)}, raw=True)

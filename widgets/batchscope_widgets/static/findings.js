@@ -1,6 +1,7 @@
 // What `bs.check` found.
 
 export default {
+  initialize: sayHello,
   render({ model, el: host }) {
     const life = new AbortController();
     const inspectors = new Inspectors(model, life.signal, ["reader"]);

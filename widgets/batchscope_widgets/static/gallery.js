@@ -6,6 +6,7 @@ function scoresOf({ rows: [heads, ...rows], picture }) {
 }
 
 export default {
+  initialize: sayHello,
   render({ model, el: host }) {
     const life = new AbortController();
     const { title, filters, confidence, opens, result, error } = model.get("opening");

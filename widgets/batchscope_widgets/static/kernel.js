@@ -5,6 +5,9 @@ function listen(model, event, listener, signal) {
   signal.addEventListener("abort", () => model.off(event, listener));
 }
 
+/** Any message tells the kernel that this front end can load these scripts. */
+const sayHello = ({ model }) => void model.send({ hello: true });
+
 class Kernel {
   #waiting = new Map();
 

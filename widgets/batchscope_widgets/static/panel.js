@@ -1,6 +1,7 @@
 // An inspector as a cell's value.
 
 export default {
+  initialize: sayHello,
   render({ model, el: host }) {
     const life = new AbortController();
     const inspectors = new Inspectors(model, life.signal, model.get("opening").tabs);

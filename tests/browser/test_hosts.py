@@ -1,0 +1,53 @@
+"""Front ends that need environments of their own, which `make hosts` builds."""
+
+import pytest
+from playwright.sync_api import expect
+
+from browser.journeys import CELLS, NAME, SETUP, through_plain_widgets, through_the_canvas
+
+VERSIONS = "[__import__(name).__version__.rpartition('.')[0] for name in ('ipywidgets', 'ipykernel')]"
+
+
+def test_notebook_7_behind_a_base_url_asks_for_nothing_outside_it(notebook):
+    page, addresses = notebook(*CELLS, host="notebook-7"), []
+    base = page.page.url.partition("/notebooks/")[0]
+    assert base.endswith("/user/ada")
+    page.page.on("request", lambda request: addresses.append(request.url))
+    through_the_canvas(page)
+    assert {address.startswith((base, "blob:", "data:")) for address in addresses} == {True}
+
+
+@pytest.mark.parametrize(
+    ("without", "journey"),
+    [((), through_the_canvas), (["anywidget"], through_plain_widgets)],
+    ids=["canvas", "plain"],
+)
+def test_ipywidgets_7_in_jupyterlab_3(notebook, without, journey):
+    page = notebook(*CELLS, host="jupyterlab-3", without=without)
+    assert page.ask(VERSIONS) == "['7.7', '6.17']"
+    journey(page)
+
+
+@pytest.mark.parametrize("kernel", ["ipykernel-6", "ipykernel-7"])
+def test_batchscope_in_the_kernels_environment_only(notebook, kernel):
+    through_plain_widgets(notebook(*CELLS, host="kernel-only", kernel=kernel))
+
+
+def test_an_idle_kernel_steps_down_too(notebook):
+    page = notebook(SETUP, "open('hurry', 'w').close()\nbs.check(task)", host="kernel-only")
+    page.run_all()
+    expect(page.output(1).locator(".bs-plain .bs-fault")).to_contain_text(NAME)
+    page.press("Open in the reader")
+    expect(page.dashboard.locator(".bs-sides")).to_contain_text("After")
+
+
+@pytest.mark.parametrize("kernel", ["ipykernel-6", "ipykernel-7"])
+def test_a_page_that_is_reloaded_while_the_cell_waits_shows_the_whole_curve(notebook, kernel):
+    page = notebook(*CELLS, kernel=kernel)
+    page.run_all()
+    points = page.wait_for_points(5)
+    page.reload()
+    page.wait_for_points(points + 5)
+    page.press("Pause")
+    page.expect_state("paused")
+    assert page.wait_for_points(page.step) == page.step
