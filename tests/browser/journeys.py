@@ -22,7 +22,7 @@ def loss(model, batch):
     return torch.nn.functional.cross_entropy(model(batch[0].flatten(1)), batch[1], reduction="none")
 
 task = bs.Task(torch.nn.Linear(768, 24), Squares(), loss, transforms=[spoil], sampler=range(24))
-run = bs.Run(task, steps=900, batch_size=4, workers=0, preflight=False)
+run = bs.Run(task, steps=600, batch_size=4, workers=0, preflight=False)
 """
 CELLS = (SETUP, "run.train()", "run.batch(3)")
 
@@ -64,7 +64,7 @@ def through_the_canvas(page):
     meet_the_fault_and_finish(page)
     show_a_batch(page)
     page.reload()
-    assert page.wait_for_points(900) == 900
+    assert page.wait_for_points(600) == 600
 
 
 def through_plain_widgets(page):
@@ -88,7 +88,7 @@ def through_plain_widgets(page):
 
     meet_the_fault_and_finish(page)
     show_a_batch(page)
-    expect(page.output(1).locator(".jp-RenderedText")).to_be_hidden()
+    expect(page.output(1).locator(".jp-RenderedText").first).to_be_hidden()
     page.reload()
     page.expect_state("finished")
     expect(page.dashboard.locator("img.widget-image")).to_have_js_property("naturalWidth", 700)
@@ -97,7 +97,7 @@ def through_plain_widgets(page):
 def through_pictures(page):
     page.run_all()
     words = page.output(1).locator(".jp-RenderedText").first
-    expect(words).to_contain_text(re.compile(r"running · epoch \d+ of 150 · step [1-9].*loss \d", re.S))
+    expect(words).to_contain_text(re.compile(r"running · epoch \d+ of 100 · step [1-9].*loss \d", re.S))
     early = page.wait_for_still(1)
     (page.folder / "hurry").touch()
     expect(words).to_contain_text(re.compile(f"faulted.*{re.escape(NAME)} has label 103", re.S))

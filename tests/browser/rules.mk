@@ -17,7 +17,8 @@ hosts: .venv/test.installed .venv/hosts/bare.installed .venv/hosts/old.installed
 
 # Servers with neither batchscope nor torch. The kernels get those from .venv.
 HOST_bare := 'notebook==7.*' jupyterlab_widgets
-HOST_old := 'jupyterlab==3.5.*' 'jupyterlab_widgets==1.*' 'ipywidgets==7.7.*' 'ipykernel==6.17.*' 'ipython==7.34.*' \
+# Not a later 7.7, which would find .venv's `comm` package, and that does nothing under ipykernel 6.17.
+HOST_old := 'jupyterlab==3.5.*' 'jupyterlab_widgets==1.*' 'ipywidgets==7.7.1' 'ipykernel==6.17.*' 'ipython==7.34.*' \
 	'anywidget==0.9.*' 'jupyter_client==7.*'
 
 .venv/hosts/%.installed: tests/browser/rules.mk | .venv/test.installed

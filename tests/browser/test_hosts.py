@@ -1,9 +1,9 @@
-"""Front ends that need environments of their own, which `make hosts` builds."""
+"""What `make hosts` runs: front ends with environments of their own, and slower journeys."""
 
 import pytest
 from playwright.sync_api import expect
 
-from browser.journeys import CELLS, NAME, SETUP, through_plain_widgets, through_the_canvas
+from browser.journeys import CELLS, NAME, SETUP, through_pictures, through_plain_widgets, through_the_canvas
 
 VERSIONS = "[__import__(name).__version__.rpartition('.')[0] for name in ('ipywidgets', 'ipykernel')]"
 
@@ -31,6 +31,10 @@ def test_ipywidgets_7_in_jupyterlab_3(notebook, without, journey):
 @pytest.mark.parametrize("kernel", ["ipykernel-6", "ipykernel-7"])
 def test_batchscope_in_the_kernels_environment_only(notebook, kernel):
     through_plain_widgets(notebook(*CELLS, host="kernel-only", kernel=kernel))
+
+
+def test_where_no_widget_loads_a_picture_updates_in_place(notebook):
+    through_pictures(notebook(*CELLS, without=["anywidget", "@jupyter-widgets"]))
 
 
 def test_an_idle_kernel_steps_down_too(notebook):

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from batchscope.notices import shortened
-from batchscope.store.history import Series
+from batchscope.store.history import History, Series
 from batchscope.training.base import BaseRun
 from batchscope.values.drawing import write
 
@@ -52,20 +53,41 @@ def draw(run: BaseRun) -> Plot:
     for chart, axes in panels.items():
         names = [name for name in charts if charts[name] == chart]
         lines = [_line(axes, name, history[name], noisy=chart in ("loss", "logged")) for name in names]
-        axes.set_title(_TITLES[chart], loc="left", fontsize=10)
-        axes.set_xlabel("step", fontsize=8)
-        axes.tick_params(labelsize=8)
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-        if names and chart != "rate":
-            legend = axes.legend(
-                lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart)
-            )
-            for text, name in zip(legend.get_texts(), names, strict=True):
-                write(text, name)  # not as its label, which may not start with "_"
+        _label(axes, chart, names, lines)
     for step in fault_steps(run):
         panels["loss"].axvline(step, color="#e5383b", linewidth=0.8)
     return figure
+
+
+class Sketch:
+    """The loss and the scores alone, for a run that is training. It keeps its axes, and lays nothing out."""
+
+    def __init__(self) -> None:
+        self._figure = Plot(figsize=(7, 3), dpi=100)
+        self._charts: dict[str, str] | None = None
+        self._panels: dict[str, Axes] = {}
+
+    def png(self, history: History) -> bytes:
+        charts = {name: chart for name, chart in drawn(history).items() if chart in ("loss", "scores")}
+        if is_new := charts != self._charts:
+            self._figure.clear()
+            row = ["loss", "loss", *["scores"] * ("scores" in charts.values())]
+            margins = {"left": 0.08, "right": 0.98, "bottom": 0.15, "top": 0.9, "wspace": 0.3}
+            self._charts, self._panels = charts, self._figure.subplot_mosaic([row], gridspec_kw=margins)  # type: ignore[list-item]
+        for chart, axes in self._panels.items():
+            for line in list(axes.lines):
+                line.remove()
+            axes.relim()
+            axes.set_prop_cycle(None)
+            names = [name for name in charts if charts[name] == chart]
+            lines = [_line(axes, name, history[name], noisy=chart == "loss") for name in names]
+            if is_new:
+                _label(axes, chart, names, lines)
+                axes.locator_params(nbins=4)
+                axes.set_title(_TITLES[chart], loc="left", fontsize=10, y=1)  # or its place is searched for
+        with _drawing:
+            FigureCanvasAgg(self._figure).print_png(png := io.BytesIO(), pil_kwargs={"compress_level": 2})
+        return png.getvalue()
 
 
 def overlay(runs: Mapping[str, BaseRun]) -> Plot:
@@ -87,6 +109,20 @@ def overlay(runs: Mapping[str, BaseRun]) -> Plot:
             for text, label in zip(axes.legend(lines, [""] * len(lines)).get_texts(), runs, strict=True):
                 write(text, label)
     return figure
+
+
+def _label(axes: Axes, chart: str, names: list[str], lines: list[Line2D]) -> None:
+    axes.set_title(_TITLES[chart], loc="left", fontsize=10)
+    axes.set_xlabel("step", fontsize=8)
+    axes.tick_params(labelsize=8)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    if names and chart != "rate":
+        legend = axes.legend(
+            lines, [""] * len(lines), fontsize=8, ncols=2 if len(names) > 3 else 1, loc=_corner(chart)
+        )
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            write(text, name)  # not as its label, which may not start with "_"
 
 
 def _line(axes: Axes, name: str, series: Series, noisy: bool) -> Line2D:

@@ -1,14 +1,19 @@
 """A run as words and a picture: all there is at the lower levels, and what a saved notebook keeps."""
 
+import threading
 import time
+from typing import TYPE_CHECKING
 
 from batchscope.training.base import BaseRun
 
 from .outputs import Output, picture, words
 from .status import status_of
 
-_SHARE = 0.02  # of the time, which training would otherwise have
-_FIRST_AFTER, _LEAST_GAP = 3.0, 1.0  # seconds
+if TYPE_CHECKING:
+    from .figure import Sketch
+
+_SHARE = 0.025  # of the time, which training would otherwise have
+_FIRST_AFTER, _LEAST_GAP = 2.0, 1.0  # seconds
 _WORDS_EVERY = 1.0  # seconds
 _SMOOTHED_OVER = 20  # steps
 
@@ -20,6 +25,8 @@ class Painter:
         self._run = run
         self._drawn: object = None
         self._due = 0.0
+        self._sketch: Sketch | None = None
+        self._painting = threading.Lock()
         self.png: bytes | None = None
 
     def hold_back(self) -> None:
@@ -32,14 +39,20 @@ class Painter:
 
     def paint(self) -> None:
         run, history = self._run, self._run.history
-        moment = (run.step, run.state == "faulted", len(history.rewinds), history.latest("eval_seconds"))
+        moment = (run.step, state := run.state, len(history.rewinds), history.latest("eval_seconds"))
         if moment == self._drawn or not (run.step or self.png):
             return
-        from .figure import draw  # not timed: the run's last picture would import it anyway
+        from .figure import Sketch, draw  # not timed: the run's last picture would import it anyway
 
-        started = time.monotonic()
-        self._drawn, self.png = moment, draw(run)._repr_png_()
-        self._due = time.monotonic() + max((time.monotonic() - started) / _SHARE, _LEAST_GAP)
+        with self._painting:
+            started = time.monotonic()
+            if state == "running":
+                self._sketch = self._sketch or Sketch()
+                self.png = self._sketch.png(history)
+                self._due = time.monotonic() + max((time.monotonic() - started) / _SHARE, _LEAST_GAP)
+            else:
+                self.png = draw(run)._repr_png_()
+            self._drawn = moment
 
 
 class Stills:

@@ -37,7 +37,7 @@ class PlainDashboard:
         self._toggle.button_style = "primary"
         self._controls = row(self._rate.widget, self._step, self._toggle)
         self._refresh = button("Refresh", self._catch_up)
-        self._actions, self._chart = row(), widgets.Image(format="png", layout={"max_width": "700px"})
+        self._actions, self._chart = row(), widgets.Image(format="png")
         self._question = Field(widgets.Text, "Ask the model", 600, self._ask, continuous_update=False)
         self.widget.children = framed(
             row(self._place, self._controls, self._refresh),
