@@ -25,7 +25,7 @@ _REFRESH_EVERY = 0.25  # seconds
 class NotebookView:
     def __init__(self, run: BaseRun, kernel: Any) -> None:
         self._run, self._clicks = run, Clicks(kernel)
-        self._controls = Controls(run) if hasattr(run, "pause") else None  # type: ignore[arg-type]
+        self._controls = Controls(run) if hasattr(run, "pause") else None
         self._painter = Painter(run)
         self._stills = Stills(run, self._painter)
         self._dashboards: dict[str, Any] = {}  # by level
