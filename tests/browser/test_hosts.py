@@ -37,6 +37,26 @@ def test_where_no_widget_loads_a_picture_updates_in_place(notebook):
     through_pictures(notebook(*CELLS, without=["anywidget", "@jupyter-widgets"]))
 
 
+def test_a_watched_loop_has_buttons_in_plain_widgets(notebook):
+    loop = """
+with bs.watch(task.model, torch.utils.data.DataLoader(Squares(), 4)) as run:
+    while True:
+        for batch in run.batches():
+            run.log(loss=loss(task.model, batch).mean())
+"""
+    page = notebook(SETUP, loop, host="kernel-only")
+    page.run_all()
+    page.wait_for_still(1)
+    page.dashboard = page.page.locator(".bs-plain")
+    page.press("Pause")
+    page.expect_state("paused")
+    expect(page.dashboard.get_by_label("Rate")).to_be_hidden()
+    page.press("Batch")
+    expect(page.dashboard.locator(".bs-card")).to_have_count(4)
+    page.press("Resume")
+    page.expect_state("running")
+
+
 def test_an_idle_kernel_steps_down_too(notebook):
     page = notebook(SETUP, "open('hurry', 'w').close()\nbs.check(task)", host="kernel-only")
     page.run_all()

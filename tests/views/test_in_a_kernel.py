@@ -120,6 +120,18 @@ def test_traffic_follows_the_clock_and_not_the_steps(kernel, level):
     assert len(of_kind(messages, "comm_msg", "update_display_data")) < 40 + 15 * (time.monotonic() - started)
 
 
+@pytest.mark.parametrize(("level", "attended"), [("widgets", True), ("text", True), ("auto", False)])
+def test_a_watched_loop_is_shown_too(kernel, level, attended):
+    cell = """
+model = plain_task().model
+with bs.watch(model, torch.utils.data.DataLoader(points(), 8), epochs=1) as run:
+    for batch in run.batches():
+        run.log(loss=squared_error(model, batch).mean())
+"""
+    (words,) = sanitised(saved(kernel.run(cell, level=level, attended=attended)))
+    assert words.startswith("finished · epoch 1 of 1 · step 3 of 3\nloss NUMBER")
+
+
 def test_plain_widgets_step_in_for_a_silent_canvas_and_out_for_a_late_one(kernel):
     def next_widget():
         messages = kernel.until(

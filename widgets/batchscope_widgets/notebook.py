@@ -91,8 +91,7 @@ class NotebookView:
 
                 front_end.settle()
             self._update()
-            if not (self._newest_slot and self._newest_slot.is_seen):
-                self._stills.refresh()
+            self._stills.refresh(with_picture=not (self._newest_slot and self._newest_slot.is_seen))
 
     def stopped(self) -> None:
         if not self._is_silent:

@@ -2,7 +2,7 @@
 
 Nothing waits, and silence decides nothing: a page may be closed, or its messages queued behind cells. The
 canvas is tried beside an empty plain widget. If only the plain one reports back, plain widgets take the
-canvas's place, until a canvas does report. While neither has, the still outputs beneath are kept fresh.
+canvas's place, until a canvas does report. While neither has, the picture beneath is kept fresh.
 """
 
 import math

@@ -70,21 +70,20 @@ class Stills:
             self._has_picture = True
             self._picture.add(picture(self._painter.png))
 
-    def refresh(self) -> None:
+    def refresh(self, with_picture: bool) -> None:
+        """The words are cheap, and not every front end can hide them beneath a dashboard."""
         if time.monotonic() >= self._next_words:
             self._next_words = time.monotonic() + _WORDS_EVERY
-            if self._has_picture:
+            self._words.replace(words(words_of(self._run)))
+            if with_picture and self._has_picture:
                 self._painter.paint_if_due()
-            self._send()
+                self._picture.replace(picture(self._painter.png))
 
     def finish(self) -> None:
+        self._words.replace(words(words_of(self._run)))
         if self._has_picture:
             self._painter.paint()
-        self._send()
-
-    def _send(self) -> None:
-        self._words.replace(words(words_of(self._run)))
-        self._picture.replace(picture(self._painter.png))
+            self._picture.replace(picture(self._painter.png))
 
 
 def words_of(run: BaseRun) -> str:

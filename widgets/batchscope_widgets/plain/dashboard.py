@@ -73,7 +73,7 @@ class PlainDashboard:
         reveal(self._chart, self._painter.png)
 
     def _update_controls(self, status: Json) -> None:
-        state, is_driven = status["state"], status.get("isDriven", True)
+        state, is_driven = status["state"], status["isDriven"]
         self._toggle.description = {"running": "Pause", "ready": "Start"}.get(state, "Resume")
         self._toggle.disabled = state in ("finished", "faulted")
         self._step.disabled = state in ("finished", "faulted", "running")
@@ -88,7 +88,7 @@ class PlainDashboard:
 
     def _update_fault(self, status: Json) -> None:
         card, actions = status["fault"], []
-        if card and status["controls"] and status.get("isDriven", True):
+        if card and status["controls"] and status["isDriven"]:
             actions += [button("Skip and carry on", self._press, "skip")] if card["samples"] else []
             actions.append(button("Retry", self._press, "resume"))
         if card and status["inspects"]:
