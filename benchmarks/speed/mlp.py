@@ -1,0 +1,111 @@
+"""One small network, trained by a bare loop, by batchscope and by Lightning."""
+
+import tempfile
+from itertools import islice
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import batchscope as bs
+
+from .turns import Clock, Loop, endless
+
+FEATURES, CLASSES, SAMPLES = 64, 10, 32_000
+
+
+class Contest:
+    """Each loop gets the same data, first weights, loss and optimiser."""
+
+    def __init__(self, hidden: int = 128, batch_size: int = 32) -> None:
+        torch.manual_seed(0)
+        features = torch.randn(SAMPLES, FEATURES)
+        # With noise in the labels, gradients don't fade into denormal numbers, which are slow.
+        self.data = TensorDataset(features, (features[:, :CLASSES] + torch.randn(SAMPLES, CLASSES)).argmax(1))
+        self.hidden, self.batch_size, self.clock = hidden, batch_size, Clock()
+
+    def model(self) -> nn.Module:
+        torch.manual_seed(0)
+        sizes = (FEATURES, self.hidden), (self.hidden, self.hidden), (self.hidden, CLASSES)
+        first, second, last = (nn.Linear(*size) for size in sizes)
+        return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
+
+    def loader(self) -> DataLoader:
+        return DataLoader(self.data, self.batch_size, shuffle=True)
+
+    def loss(self):
+        tick = self.clock.tick
+
+        def loss(model, batch):
+            tick()
+            return F.cross_entropy(model(batch[0]), batch[1])
+
+        return loss
+
+    def bare(self) -> Loop:
+        model, loss_of, batches = self.model(), self.loss(), endless(self.loader())
+        optimizer = torch.optim.Adam(model.parameters())
+
+        def train(steps):
+            for batch in islice(batches, steps):
+                optimizer.zero_grad()
+                loss_of(model, batch).backward()
+                optimizer.step()
+
+        return train
+
+    def run(self, folder: str) -> bs.Run:
+        task = bs.Task(self.model(), self.data, self.loss())
+        options = {"optimizer": torch.optim.Adam, "device": "cpu", "folder": folder}
+        return bs.Run(task, steps=10**6, batch_size=self.batch_size, **options)
+
+    def watched(self) -> Loop:
+        model, loss_of, loader = self.model(), self.loss(), self.loader()
+        optimizer = torch.optim.Adam(model.parameters())
+
+        def train(steps):
+            with tempfile.TemporaryDirectory() as folder, bs.watch(model, loader, folder=folder) as run:
+                while steps:
+                    for batch in islice(run.batches(), steps):
+                        optimizer.zero_grad()
+                        loss = loss_of(model, batch)
+                        loss.backward()
+                        optimizer.step()
+                        run.log(loss=loss)
+                        steps -= 1
+
+        return train
+
+    def lightning(self) -> Loop:
+        """With a progress bar and a record of the loss, as batchscope has, but at its thriftier rates."""
+        import lightning
+        from lightning.pytorch.callbacks import TQDMProgressBar
+        from lightning.pytorch.loggers import CSVLogger
+
+        model, loss_of, loader = self.model(), self.loss(), self.loader()
+
+        class Module(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.model = model
+
+            def training_step(self, batch):
+                loss = loss_of(self.model, batch)
+                self.log("loss", loss, prog_bar=True)
+                return loss
+
+            def configure_optimizers(self):
+                return torch.optim.Adam(self.parameters())
+
+        def train(steps):
+            with tempfile.TemporaryDirectory() as folder:
+                lightning.Trainer(
+                    accelerator="cpu",
+                    max_steps=steps,
+                    logger=CSVLogger(folder),
+                    callbacks=[TQDMProgressBar(refresh_rate=100)],
+                    enable_model_summary=False,
+                ).fit(Module(), loader)
+
+        return train

@@ -1,0 +1,37 @@
+"""A step of about 1 ms, in a script."""
+
+import tempfile
+from collections.abc import Iterator
+
+from .lines import Line, Setting, figure, ratios
+from .mlp import Contest
+
+LIGHTNING = "Lightning records every 50th loss, and batchscope every one."
+
+
+def in_a_script(setting: Setting) -> Iterator[Line]:
+    contest = Contest()
+    with tempfile.TemporaryDirectory() as folder:
+        loops = {"ours": contest.run(folder).train, "bare": contest.bare(), "Lightning": contest.lightning()}
+        seconds = contest.clock.in_turns(loops, *setting.size((5, 1000, 50), (2, 20, 2)))
+    yield against_bare("A 1 ms step, in a script", seconds, 1.25, LIGHTNING)
+
+
+def watched(setting: Setting) -> Iterator[Line]:
+    contest = Contest()
+    loops = {"ours": contest.watched(), "bare": contest.bare()}
+    seconds = contest.clock.in_turns(loops, *setting.size((5, 1000, 50), (2, 20, 2)))
+    yield against_bare(
+        "The same loop inside `bs.watch`", seconds, 1.25, "Both read through one `DataLoader`."
+    )
+
+
+def against_bare(measure: str, seconds: dict[str, list[float]], most: float, note: str) -> Line:
+    ours, bare = seconds["ours"], seconds["bare"]
+    peers = [
+        f"{name} {figure(ratios(times, bare), '×')}"
+        for name, times in seconds.items()
+        if name not in ("ours", "bare")
+    ]
+    theirs = "; ".join([f"Bare loop {figure(bare, 'ms', 1000)}", *peers])
+    return Line(measure, figure(ours, "ms", 1000), theirs, ratios(ours, bare), most=most, note=note)
