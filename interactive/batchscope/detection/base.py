@@ -16,9 +16,7 @@ from ..reading.order import in_turn
 from ..training.schedules import Cosine
 from ..training.task import Task, map_style, validation_reader
 from ..values import drawing
-from .checking.audit import checks_of
 from .checking.fit import Anchoring
-from .judging.coco import CocoScores
 from .labelled import check_same_classes
 from .predictions import Detections, Shown
 from .samples import Boxes, Truth, moved, sides
@@ -52,6 +50,8 @@ class DetectionTask(Task):
 
     def scores(self, model: Any, batches: Iterable[Any]) -> dict[str, float]:
         """COCO's, in the pixels of the original images."""
+        from .judging.coco import CocoScores
+
         check_same_classes(getattr(batches, "dataset", None), self.classes)
         pairs = [pair for batch in batches for pair in self.outcomes(model, batch)]
         truths, found = [truth for truth, _ in pairs], [found for _, found in pairs]
@@ -80,6 +80,8 @@ class DetectionTask(Task):
         return {"predictions": drawing.side_by_side(shown)} if shown else {}
 
     def checks(self) -> Iterable[Any]:
+        from .checking.audit import checks_of
+
         has_val = self.val is not None and self.val is not self.train
         return checks_of(
             {"train": self.train} | ({"val": self.val} if has_val else {}), self.classes, self.anchoring()

@@ -72,9 +72,16 @@ class MultiScale:
         scale = size / batch.images.shape[-1]
         if scale == 1:
             return batch
-        images = [resized(image, size, size) for image in batch.images.permute(0, 2, 3, 1).numpy()]
-        return replace(batch, images=_stacked(images), boxes=batch.boxes * scale, frames=batch.frames * scale)
+        images = np.empty((*batch.images.shape[:2], size, size), np.uint8)
+        for place in np.ndindex(images.shape[:2]):
+            images[place] = resized(batch.images[place].numpy(), size, size)
+        boxes, frames = batch.boxes * scale, batch.frames * scale
+        return replace(batch, images=torch.from_numpy(images), boxes=boxes, frames=frames)
 
 
 def _stacked(images: list[np.ndarray]) -> Tensor:
-    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)  # (B, 3, H, W), channels last in memory
+    """(B, 3, H, W), and so in memory too: in that order it is the faster to checksum and to normalise."""
+    stack = np.empty((len(images), 3, *images[0].shape[:2]), np.uint8)
+    for row, image in enumerate(images):
+        stack[row] = image.transpose(2, 0, 1)
+    return torch.from_numpy(stack)

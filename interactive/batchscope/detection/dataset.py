@@ -1,26 +1,32 @@
 """A folder's annotated images, as a data set."""
 
 import copy
+import sys
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import display
 from ..errors import DatasetError
 from ..notices import counted, listed
-from .folders.folder import Folder
-from .folders.formats import ONE_FILE_EACH, read_again
+from .cache import SampleCache
 from .folders.ledger import CROWD, Stamp, stamp_of
 from .folders.table import Annotation, Table
 from .folders.tree import stem_of
 from .images import Header, Size, read_header, read_image
-from .samples import Boxes, Sample, Truth, clipped, sides
+from .resizing import fitting, resized
+from .samples import Boxes, Sample, Truth, clipped, moved, sides
+
+if TYPE_CHECKING:
+    from .folders.folder import Folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +45,16 @@ class Dataset:
 
     def __init__(
         self,
-        folder: Folder,
+        folder: "Folder",
         classes: Sequence[str] | None,
         rename: Mapping[str, str] | None,
         orientation: str,
+        cache: int | None = 0,
     ) -> None:
         self._folder, self._table, self._orientation = folder, folder.table, orientation
         self._rows = np.arange(len(folder.table))
+        self._cache = SampleCache(len(folder.table), cache)
+        self._longest = sys.maxsize
         self._renamed = {old.strip(): new for old, new in (rename or {}).items()}
         if unknown := self._renamed.keys() - {name.strip() for name in (*folder.spellings, *folder.declared)}:
             raise ValueError(
@@ -65,13 +74,9 @@ class Dataset:
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Sample:
-        annotation = self._annotation(index)
-        image = read_image(self.source(index), self._orientation, annotation.size)
-        truth = self._truth_of(annotation, (image.shape[1], image.shape[0]))
-        weights = (~truth.ignored).astype(np.float32) if truth.ignored.any() else None
-        return Sample(
-            image, truth.boxes, truth.labels, weights, crowd=truth.crowd if truth.crowd.any() else None
-        )
+        root, row = self._folder.root, int(self._rows[index])
+        files = f"{root}/{self._table.images[row]}", f"{root}/{self._table.files[row]}"
+        return self._cache.read(row, *files, partial(self._decoded, index))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
@@ -116,11 +121,25 @@ class Dataset:
         train._rows, val._rows = self._rows[~is_val], self._rows[is_val]
         return train, val
 
+    def shrunk(self, size: int) -> "Dataset":
+        """The same, as if its files had been scaled down to at most `size` pixels a side, with their boxes.
+
+        As a training set it is read faster, and more of it fits in the cache.
+        """
+        if not isinstance(size, Integral) or size < 1:
+            raise ValueError(f"`size` must be a number of pixels, such as 416, not {size!r}.")
+        smaller = copy.copy(self)
+        smaller._longest, smaller._cache = min(int(size), self._longest), copy.copy(self._cache)
+        return smaller
+
     def reread(self) -> None:
-        """A run calls this before it starts workers, so that they don't each read a large file again."""
+        """A run calls this before it starts workers, which then share the cache and what was read again."""
+        from .folders.formats import ONE_FILE_EACH
+
         if self._folder.format not in ONE_FILE_EACH:
             for index in np.unique(self._table.stamps[self._rows, 0], return_index=True)[1].tolist():
                 self._annotation(index)
+        self._cache.open()
 
     @staticmethod
     def checks(dataset: Any) -> Iterator[Any]:
@@ -145,16 +164,28 @@ class Dataset:
         placed = self._placed(index)
         return self._truth_of(placed.annotation, placed.header.size)
 
+    def _decoded(self, index: int) -> Sample:
+        annotation = self._annotation(index)
+        image = read_image(self.source(index), self._orientation, annotation.size)
+        truth = self._truth_of(annotation, size := (image.shape[1], image.shape[0]))
+        image = image if truth.size == size else resized(image, *truth.size)
+        weights = (~truth.ignored).astype(np.float32) if truth.ignored.any() else None
+        return Sample(
+            image, truth.boxes, truth.labels, weights, crowd=truth.crowd if truth.crowd.any() else None
+        )
+
     def _truth_of(self, annotation: Annotation, size: Size) -> Truth:
         boxes = clipped(self._in_pixels(annotation, size), *size)
         kept, marks = (sides(boxes) > 0).all(axis=1), annotation.marks
+        shrunk = size if max(size) <= self._longest else fitting(size, self._longest, self._longest)
+        across, down = shrunk[0] / size[0], shrunk[1] / size[1]
         return Truth(
-            boxes[kept],
+            moved(boxes[kept], across=across, down=down),
             self._labels_of(annotation)[kept],
             marks[kept] > 0,
             marks[kept] & CROWD > 0,
-            annotation.areas[kept],
-            size,
+            annotation.areas[kept] * (across * down),
+            shrunk,
         )
 
     def _in_pixels(self, annotation: Annotation, size: Size) -> Boxes:
@@ -186,10 +217,14 @@ class Dataset:
         stamp = stamp_of(folder.root / (file := self._table.files[row]))
         if stamp == tuple(self._table.stamps[row]):
             return self._table.annotation(row)
+        from .folders.formats import ONE_FILE_EACH, read_again  # a task on samples in memory needs no parser
+
         if file not in self._fresh or self._fresh[file][0] != stamp:
             ledger = read_again(folder.format, folder.root, file, folder.settings)
             table = Table(ledger, range(len(ledger.entries)), ())
             self._fresh[file] = stamp, table, {table.keys[each]: each for each in range(len(table))}
+            if folder.format not in ONE_FILE_EACH:
+                self._cache.clear()  # or it would stay full of samples that are out of date
         _, table, rows = self._fresh[file]
         if (place := 0 if folder.format in ONE_FILE_EACH else rows.get(self._table.keys[row])) is None:
             raise DatasetError(

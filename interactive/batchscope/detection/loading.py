@@ -1,9 +1,11 @@
 """Opens a folder of annotated images, and tells of what it has had to leave out or decide."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,7 @@ def load(
     format: str | None = None,
     orientation: str = "auto",
     unlabelled: bool = True,
+    cache_gb: float | None = None,
 ) -> Dataset:
     """Opens Pascal VOC, COCO, YOLO, LabelMe or CVAT data as it is. Nothing is written into it.
 
@@ -41,7 +44,11 @@ def load(
         orientation: Whether boxes were drawn on the "upright" image or on the "stored" one, where EXIF makes
             those differ. "auto" is upright, unless the size in the annotation is the stored one.
         unlabelled: Whether an image with no annotation file counts, as one with nothing in it.
+        cache_gb: The most memory for decoded images, over all workers and ranks on a machine. 0 keeps none.
+            Left out: an eighth of the memory, up to 4 GB.
     """
+    if cache_gb is not None and not (isinstance(cache_gb, Real) and 0 <= float(cache_gb) < math.inf):
+        raise ValueError(f"`cache_gb` must be a number of gigabytes, or 0 for no cache, not {cache_gb!r}.")
     if orientation not in ORIENTATIONS:
         raise ValueError(
             f"`orientation` must be one of {', '.join(map(repr, ORIENTATIONS))}, not {orientation!r}."
@@ -51,7 +58,9 @@ def load(
         others = f" `batchscope check` lists {counted(len(refusals) - 1, 'more file')}." * (len(refusals) > 1)
         raise DatasetError(f"{refusals[0]}{others}")
     refuse_if_useless(folder, needs_boxes=classes is None)
-    dataset = Dataset(folder, classes, rename, orientation)
+    dataset = Dataset(
+        folder, classes, rename, orientation, None if cache_gb is None else int(cache_gb * 2**30)
+    )
     for kind, lines in _noticed(dataset, folder).items():
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] * (len(lines) > _MOST_NAMED)
         warn(

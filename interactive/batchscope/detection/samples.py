@@ -81,9 +81,10 @@ def sides(boxes: Boxes) -> Boxes:
 
 
 def clipped(boxes: Boxes, width: float, height: float) -> Boxes:
-    return boxes.clip(0, np.array([width, height, width, height], np.float32))
+    return np.minimum(np.maximum(boxes, 0), np.array([width, height, width, height], np.float32))
 
 
 def moved(boxes: Boxes, left: float = 0, top: float = 0, across: float = 1, down: float = 1) -> Boxes:
     """Scaled, then shifted."""
-    return boxes * np.array([across, down] * 2, np.float32) + np.array([left, top] * 2, np.float32)
+    scaled = boxes if across == down == 1 else boxes * np.array([across, down] * 2, np.float32)
+    return scaled + np.array([left, top] * 2, np.float32)

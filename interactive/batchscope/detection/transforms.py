@@ -1,21 +1,25 @@
 """The stages that a detection sample goes through. None of them changes its input."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..reading.stages import Context
 from .batches import MultiScale
-from .resizing import resized
-from .samples import Pixels, Sample, clipped, crowd_of, moved, sides, weights_of
+from .resizing import fitting, resized
+from .samples import Pixels, Sample, crowd_of, moved, sides, weights_of
 
 __all__ = ["Colour", "Crop", "Expand", "Flip", "Letterbox", "MixUp", "Mosaic", "MultiScale"]
 
 _GREY = 114
 _LEAST_VISIBLE = 0.4  # of a box's area; with less, it is ignored
 _LEAST_SIDE = 1.0  # pixels
+_TO_GREY = np.full((3, 3), 1 / 3)
+_TO_CHROMA = np.eye(3) - _TO_GREY
+_QUARTER_TURN = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
 
 
 @dataclass(kw_only=True)
@@ -45,6 +49,8 @@ class Flip(_Sometimes):
     vertical: bool = False
 
     def _apply(self, sample: Sample, context: Context) -> Sample:
+        import cv2
+
         height, width = sample.image.shape[:2]
         if self.vertical:
             boxes = moved(sample.boxes, top=height, down=-1)[:, [0, 3, 2, 1]]
@@ -63,12 +69,14 @@ class Colour(_Sometimes):
     value: float = 0.3
 
     def _apply(self, sample: Sample, context: Context) -> Sample:
+        import cv2
+
         hue, saturation, value = context.rng.uniform(-1, 1, 3) * (self.hue, self.saturation, self.value)
-        levels = np.arange(256)
-        channels = ((levels + round(hue * 180)) % 180, levels * (1 + saturation), levels * (1 + value))
-        table = np.dstack(channels).round().clip(0, 255).astype(np.uint8)  # (1, 256, 3)
-        shifted = cv2.LUT(cv2.cvtColor(sample.image, cv2.COLOR_RGB2HSV), table)
-        return replace(sample, image=cv2.cvtColor(shifted, cv2.COLOR_HSV2RGB))
+        # As one matrix, which turns colours about the grey axis: a tenth of the time of going through HSV.
+        angle = 2 * math.pi * hue
+        turned = math.cos(angle) * _TO_CHROMA + math.sin(angle) * _QUARTER_TURN
+        matrix = max(1 + value, 0) * (_TO_GREY + max(1 + saturation, 0) * turned)
+        return replace(sample, image=cv2.transform(sample.image, matrix))
 
 
 @dataclass(kw_only=True)
@@ -94,7 +102,10 @@ class Crop(_Sometimes):
     def _apply(self, sample: Sample, context: Context) -> Sample:
         height, width = sample.image.shape[:2]
         share = context.rng.uniform(self.least, 1)
-        return _any_window(sample, max(round(width * share), 1), max(round(height * share), 1), context.rng)
+        width, height = max(round(width * share), 1), max(round(height * share), 1)
+        left, top = _any_corner(sample, width, height, context.rng)
+        window = replace(sample, image=sample.image[top : top + height, left : left + width])
+        return _cut(window, (-left, -top) * 2, 0, (width, height) * 2)
 
 
 @dataclass(kw_only=True)
@@ -107,14 +118,17 @@ class Mosaic(_Sometimes):
             return sample
         x, y = (round(side * context.rng.uniform(0.3, 0.7)) for side in (width, height))
         quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+        context.rng.shuffle(quarters)
         sources = [sample, *(_fitted(context.draw(), width, height) for _ in range(3))]
-        image, pieces = np.empty_like(sample.image), []
-        for source, quarter in zip(sources, context.rng.permutation(quarters), strict=True):
-            left, top, right, bottom = quarter
-            piece = _any_window(source, right - left, bottom - top, context.rng)
-            image[top:bottom, left:right] = piece.image
-            pieces.append(replace(piece, boxes=moved(piece.boxes, left, top)))
-        return _joined(image, pieces, [1.0] * 4)
+        image, places = np.empty_like(sample.image), []
+        for source, (left, top, right, bottom) in zip(sources, quarters, strict=True):
+            across, down = right - left, bottom - top
+            x, y = _any_corner(source, across, down, context.rng)
+            image[top:bottom, left:right] = source.image[y : y + down, x : x + across]
+            places.append((*(left - x, top - y) * 2, *(left, top) * 2, *(right, bottom) * 2))
+        # All four's boxes at once: for so few numbers, NumPy's time goes by its calls.
+        each = np.array(places, np.float32).repeat([len(source.boxes) for source in sources], axis=0)
+        return _cut(_joined(image, sources, [1.0] * 4), each[:, :4], each[:, 4:8], each[:, 8:])
 
 
 @dataclass(kw_only=True)
@@ -124,10 +138,22 @@ class MixUp(_Sometimes):
     alpha: float = 1.5
 
     def _apply(self, sample: Sample, context: Context) -> Sample:
+        import cv2
+
         height, width = sample.image.shape[:2]
         other, share = _fitted(context.draw(), width, height), context.rng.beta(self.alpha, self.alpha)
         image = cv2.addWeighted(sample.image, share, other.image, 1 - share, 0)
         return _joined(image, [sample, other], [share, 1 - share])
+
+
+@dataclass
+class Shrink:
+    """Scales a larger image down to fit a square of `size` pixels, so that later stages have less to do."""
+
+    size: int
+
+    def __call__(self, sample: Sample) -> Sample:
+        return _scaled(sample, self.size, self.size) if max(sample.image.shape[:2]) > self.size else sample
 
 
 @dataclass
@@ -142,48 +168,63 @@ class Letterbox:
 
 def _fitted(sample: Sample, width: int, height: int) -> Sample:
     """Scaled to fit, and centred."""
+    scaled = _scaled(sample, width, height)
+    if scaled.image.shape[:2] == (height, width):
+        return scaled
+    left, top = (width - scaled.image.shape[1]) // 2, (height - scaled.image.shape[0]) // 2
+    frame = (scaled.frame[0] + left, scaled.frame[1] + top, *scaled.frame[2:])
+    return replace(_padded(scaled, left, top, width, height), frame=frame)
+
+
+def _scaled(sample: Sample, width: int, height: int) -> Sample:
     old_height, old_width = sample.image.shape[:2]
-    scale = min(width / old_width, height / old_height)
-    new_width, new_height = max(round(old_width * scale), 1), max(round(old_height * scale), 1)
+    if min(width - old_width, height - old_height) == 0:
+        return sample
+    new_width, new_height = fitting((old_width, old_height), width, height)
     across, down = new_width / old_width, new_height / old_height
-    left, top = (width - new_width) // 2, (height - new_height) // 2
     old_left, old_top, old_across, old_down = sample.frame
-    scaled = replace(
+    return replace(
         sample,
         image=resized(sample.image, new_width, new_height),
         boxes=moved(sample.boxes, across=across, down=down),
-        frame=(old_left * across + left, old_top * down + top, old_across * across, old_down * down),
+        frame=(old_left * across, old_top * down, old_across * across, old_down * down),
     )
-    return _padded(scaled, left, top, width, height)
 
 
 def _padded(sample: Sample, left: int, top: int, width: int, height: int) -> Sample:
-    bottom, right = height - top - sample.image.shape[0], width - left - sample.image.shape[1]
-    image = cv2.copyMakeBorder(sample.image, top, bottom, left, right, cv2.BORDER_CONSTANT, value=[_GREY] * 3)
+    image = np.full((height, width, *sample.image.shape[2:]), _GREY, sample.image.dtype)
+    image[top : top + sample.image.shape[0], left : left + sample.image.shape[1]] = sample.image
     return replace(sample, image=image, boxes=moved(sample.boxes, left, top))
 
 
-def _any_window(sample: Sample, width: int, height: int, rng: np.random.Generator) -> Sample:
-    left, top = rng.integers([sample.image.shape[1] - width + 1, sample.image.shape[0] - height + 1])
-    boxes = clipped(moved(sample.boxes, -left, -top), width, height)
-    enough = sides(boxes).prod(axis=1) >= _LEAST_VISIBLE * sides(sample.boxes).prod(axis=1)
-    image = sample.image[top : top + height, left : left + width]
-    window = Sample(
-        image, boxes, sample.labels, _unless_ones(weights_of(sample) * enough), crowd=sample.crowd
-    )
-    return window.keep((sides(boxes) >= _LEAST_SIDE).all(axis=1))
+def _any_corner(sample: Sample, width: int, height: int, rng: np.random.Generator) -> tuple[int, int]:
+    """The left and top of a window of that size."""
+    spare_across, spare_down = sample.image.shape[1] - width, sample.image.shape[0] - height
+    return int(rng.random() * (spare_across + 1)), int(rng.random() * (spare_down + 1))
+
+
+def _cut(sample: Sample, shifts: ArrayLike, least: ArrayLike, most: ArrayLike) -> Sample:
+    """Its boxes, shifted and then held within bounds."""
+    boxes = np.minimum(np.maximum(sample.boxes + shifts, least), most)
+    (across, down), (old_across, old_down) = sides(boxes).T, sides(sample.boxes).T
+    weights = weights_of(sample) * (across * down >= _LEAST_VISIBLE * old_across * old_down)
+    (kept,) = (np.minimum(across, down) >= _LEAST_SIDE).nonzero()
+    crowd = None if sample.crowd is None else sample.crowd[kept]
+    return Sample(sample.image, boxes[kept], sample.labels[kept], _unless_ones(weights[kept]), crowd)
 
 
 def _joined(image: Pixels, samples: Sequence[Sample], shares: Sequence[float]) -> Sample:
-    weights = [weights_of(sample) * np.float32(share) for sample, share in zip(samples, shares, strict=True)]
-    crowd = np.concatenate([crowd_of(sample) for sample in samples])
-    return Sample(
+    joined = Sample(
         image,
         np.concatenate([sample.boxes for sample in samples]),
         np.concatenate([sample.labels for sample in samples]),
-        _unless_ones(np.concatenate(weights)),
-        crowd=crowd if crowd.any() else None,
     )
+    if any(sample.crowd is not None for sample in samples):
+        joined.crowd = np.concatenate([crowd_of(sample) for sample in samples])
+    if min(shares) < 1 or any(sample.weights is not None for sample in samples):
+        pairs = zip(samples, shares, strict=True)
+        joined.weights = np.concatenate([weights_of(sample) * np.float32(share) for sample, share in pairs])
+    return joined
 
 
 def _unless_ones(weights: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """Backbones. Each gives a feature map for each of its `strides`, finest first."""
 
 import math
+from collections import OrderedDict
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
@@ -23,7 +24,7 @@ class Tiny(nn.Module):
         super().__init__()
         channels = [3, *(scaled(16 * 2**level, width) for level in range(7))]
         blocks = [ConvBlock(inputs, outputs, 3) for inputs, outputs in pairwise(channels)]
-        halving = [layer for block in blocks[:4] for layer in (block, nn.MaxPool2d(2))]
+        halving = [layer for block in blocks[:4] for layer in _halved(block)]
         self.fine = nn.Sequential(*halving, blocks[4])
         # Darknet's last pool keeps the size, and looks at no padding.
         keeping = nn.ConstantPad2d((0, 1, 0, 1), -math.inf), nn.MaxPool2d(2, stride=1)
@@ -33,6 +34,13 @@ class Tiny(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         fine = self.fine(images)
         return [fine, self.coarse(fine)]
+
+
+def _halved(block: ConvBlock) -> tuple[nn.Module, nn.Module]:
+    """The activation comes after the pool: it keeps the order of values, and there has a quarter of them."""
+    layers = OrderedDict(block.named_children())
+    pooled = OrderedDict(pool=nn.MaxPool2d(2), act=layers.pop("act"))
+    return nn.Sequential(layers), nn.Sequential(pooled)
 
 
 class Timm(nn.Module):

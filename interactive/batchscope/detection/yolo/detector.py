@@ -72,10 +72,9 @@ class Detector:
         found = Predictions((), self.classes, images if is_a_dataset else None)
         while some := list(islice(opened, _BATCH_SIZE)):
             batch = collate([letterbox(Sample(image, np.empty((0, 4)), np.empty(0))) for image, _, _ in some])  # type: ignore[arg-type]
+            pixels = batch.images.to(self.model.anchors.device, memory_format=torch.channels_last)
             with torch.no_grad():
-                detected = detect(
-                    self.model, batch.images.to(self.model.anchors.device), confidence, overlap, most
-                )
+                detected = detect(self.model, pixels, confidence, overlap, most)
             for detections, (image, source, shown), frame in zip(
                 detected, some, batch.frames.numpy(), strict=True
             ):

@@ -17,7 +17,7 @@ from ..batches import Batch, Collate, MultiScale
 from ..checking.fit import Anchoring
 from ..labelled import check_same_classes, class_names
 from ..predictions import Detections
-from ..transforms import Colour, Crop, Expand, Flip, Letterbox, Mosaic
+from ..transforms import Colour, Crop, Expand, Flip, Letterbox, Mosaic, Shrink
 from .anchors import fit_anchors, given_anchors
 from .assignments import assignments
 from .darknet import is_darknet
@@ -53,7 +53,7 @@ def yolov3(
             backbone or a whole network, also as Darknet's `.weights`. A run's folder gives its best model.
         seed: Draws the weights that are not pretrained.
         anchors: Nine pairs of width and height in input pixels, or six for "tiny". Left out: fitted.
-        augment: The stages before `Letterbox`. Left out: mosaic, expand, crop, flip and colour.
+        augment: The stages before `Letterbox`. Left out: mosaic, expand, crop, shrink, flip and colour.
         classes: The class names, for a data set that has no `classes`.
         width: Scales the channels of all that is not timm's. Left out: 1, or that run's.
         freeze: Keeps the backbone as it is, with its batch statistics.
@@ -80,7 +80,7 @@ def yolov3(
             raise ValueError("A backbone that has no pretrained weights can't be frozen.")
         model.backbone.requires_grad_(False).eval()
     if augment is None:
-        augment = [Mosaic(), Expand(), Crop(), Flip(), Colour()]
+        augment = [Mosaic(), Expand(), Crop(), Shrink(sizes[-1]), Flip(), Colour()]
     return YoloTask(model, train, val, list(augment), sizes, loaded)
 
 
