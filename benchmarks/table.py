@@ -26,12 +26,13 @@ ROWS = {
     "memory": "long_run.memory",
     "open": "long_run.opening",
     "chart": "chart.refreshes",
+    "memory-million": "long_run.memory_over_a_million",
     "ap-tiny": "accuracy.their_tiny",
     "ap-nano": "accuracy.their_nano",
     "ap-ours": "accuracy.ours",
 }
 GROUPS = {
-    "quick": [row for row in ROWS if not row.startswith("ap-")],
+    "quick": [row for row in ROWS if not row.startswith(("ap-", "memory-"))],
     "ap": [row for row in ROWS if row.startswith("ap-")],
 }
 
@@ -50,11 +51,11 @@ def measure(row: str, setting: Setting) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rows", nargs="*", help=f"Of: {' '.join([*ROWS, *GROUPS])}. Left out: all.")
+    parser.add_argument("rows", nargs="*", help=f"Of: {' '.join([*ROWS, *GROUPS])}. Left out: quick and ap.")
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"), help="for logs and kept results")
     parser.add_argument("--smoke", action="store_true", help="only try the rows: the figures mean nothing")
     options = parser.parse_intermixed_args()
-    rows = [row for name in options.rows or ROWS for row in GROUPS.get(name, [name])]
+    rows = [row for name in options.rows or GROUPS for row in GROUPS.get(name, [name])]
     if unknown := set(rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)!r}. There are: {' '.join([*ROWS, *GROUPS])}")
     data = os.environ.get("BATCHSCOPE_DATA")

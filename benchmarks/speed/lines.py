@@ -68,7 +68,7 @@ def figure(values: Sequence[float], unit: str, scale: float = 1) -> str:
     median, least, most = (scale * pick(values) for pick in (statistics.median, min, max))
     digits = 0 if abs(median) >= 100 else 1 if abs(median) >= 10 else 2 if abs(median) >= 1.1 else 3
     extremes = f" ({least:,.{digits}f} to {most:,.{digits}f})" if len(values) > 1 else ""
-    return f"{median:,.{digits}f} {unit}{extremes}"
+    return f"{median:,.{digits}f} {unit}".rstrip() + extremes
 
 
 def ratios(over: Sequence[float], under: Sequence[float]) -> list[float]:

@@ -1,7 +1,7 @@
 """One small network, trained by a bare loop, by batchscope and by Lightning."""
 
 import tempfile
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,7 @@ FEATURES, CLASSES, SAMPLES = 64, 10, 32_000
 class Contest:
     """Each loop gets the same data, first weights, loss and optimiser."""
 
-    def __init__(self, hidden: int = 128, batch_size: int = 32) -> None:
+    def __init__(self, hidden: tuple[int, ...] = (128,), batch_size: int = 32) -> None:
         torch.manual_seed(0)
         features = torch.randn(SAMPLES, FEATURES)
         # With noise in the labels, gradients don't fade into denormal numbers, which are slow.
@@ -27,9 +27,8 @@ class Contest:
 
     def model(self) -> nn.Module:
         torch.manual_seed(0)
-        sizes = (FEATURES, self.hidden), (self.hidden, self.hidden), (self.hidden, CLASSES)
-        first, second, last = (nn.Linear(*size) for size in sizes)
-        return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
+        layers = [(nn.Linear(*sizes), nn.ReLU()) for sizes in pairwise([FEATURES, *self.hidden])]
+        return nn.Sequential(*chain(*layers), nn.Linear(self.hidden[-1], CLASSES))
 
     def loader(self) -> DataLoader:
         return DataLoader(self.data, self.batch_size, shuffle=True)
@@ -58,7 +57,7 @@ class Contest:
     def run(self, folder: str) -> bs.Run:
         task = bs.Task(self.model(), self.data, self.loss())
         options = {"optimizer": torch.optim.Adam, "device": "cpu", "folder": folder}
-        return bs.Run(task, steps=10**6, batch_size=self.batch_size, **options)
+        return bs.Run(task, steps=10**7, batch_size=self.batch_size, **options)
 
     def watched(self) -> Loop:
         model, loss_of, loader = self.model(), self.loss(), self.loader()

@@ -1,9 +1,9 @@
 """Times the steps of training loops, in turns."""
 
+import multiprocessing
 import time
-from collections.abc import Callable, Iterator
-
-import torch
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 Loop = Callable[[int], object]  # takes that many more steps, and ticks once in each
 
@@ -11,11 +11,20 @@ Loop = Callable[[int], object]  # takes that many more steps, and ticks once in 
 class Clock:
     """Every loop ticks at the same place in its step. What it does to start and to stop is left out."""
 
-    def __init__(self) -> None:
-        self._ticks: list[float] = []
+    def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
+        self._now, self._ticks = now, list[float]()
 
     def tick(self) -> None:
-        self._ticks.append(time.perf_counter())
+        self._ticks.append(self._now())
+
+    def ticking(self, function: Callable) -> Callable:
+        tick = self.tick
+
+        def ticked(*arguments):
+            tick()
+            return function(*arguments)
+
+        return ticked
 
     def seconds_per_step(self, loop: Loop, steps: int, warm_up: int) -> float:
         self._ticks.clear()
@@ -32,15 +41,40 @@ class Clock:
                 seconds[name].append(self.seconds_per_step(loops[name], steps, warm_up))
         return seconds
 
+    @contextmanager
+    def elsewhere(self, work: Callable, *arguments: object) -> Iterator[Loop]:
+        """An endless `work(tick, *arguments)`, in a process of its own that stands still between turns."""
+        context = multiprocessing.get_context("spawn")
+        here, there = context.Pipe()
+        process = context.Process(target=_take_turns, args=(there, self._now, work, arguments), daemon=True)
+        process.start()
+        there.close()
 
-def endless(loader: object) -> Iterator:
+        def loop(steps):
+            here.send(steps)
+            self._ticks += here.recv()
+
+        try:
+            here.recv()  # it has started up, and takes no more time from the others
+            yield loop
+        finally:
+            process.kill()
+            process.join()
+
+
+def _take_turns(pipe, now, work, arguments) -> None:
+    ticks, wanted = [], 1
+
+    def tick():
+        nonlocal ticks, wanted
+        ticks.append(now())
+        if len(ticks) == wanted:
+            pipe.send(ticks)
+            ticks, wanted = [], pipe.recv()
+
+    work(tick, *arguments)
+
+
+def endless(batches: Iterable) -> Iterator:
     while True:
-        yield from loader
-
-
-def precisions() -> dict[str, bool]:
-    """Whether this processor has each. Emulated bf16 would measure only the emulation."""
-    return {"fp32": True, "bf16": torch.cpu._is_avx512_bf16_supported()}
-
-
-NO_BF16 = "Skipped: this processor has no native bf16."
+        yield from batches

@@ -1,3 +1,4 @@
+import colorsys
 import itertools
 from dataclasses import replace
 
@@ -10,11 +11,29 @@ import batchscope as bs
 from batchscope.detection.base import unframed
 from batchscope.detection.batches import Collate
 from batchscope.detection.samples import weights_of
-from batchscope.detection.transforms import Colour, Crop, Expand, Flip, Letterbox, MixUp, Mosaic, MultiScale
+from batchscope.detection.transforms import (
+    Colour,
+    Crop,
+    Expand,
+    Flip,
+    Letterbox,
+    MixUp,
+    Mosaic,
+    MultiScale,
+    Shrink,
+)
 from batchscope.reading.stages import Stage
 from scenes import scene
 
-MOVING = [Flip(p=1), Flip(p=1, vertical=True), Expand(p=1), Crop(p=1), Mosaic(p=1), Letterbox(160)]
+MOVING = [
+    Flip(p=1),
+    Flip(p=1, vertical=True),
+    Expand(p=1),
+    Crop(p=1),
+    Mosaic(p=1),
+    Shrink(150),
+    Letterbox(160),
+]
 
 
 def context(seed=0, epoch=0):
@@ -102,3 +121,28 @@ def test_multi_scale_batches_still_lead_back_to_the_original_boxes():
 def test_collate_refuses_what_would_train_wrongly_in_silence(change, message):
     with pytest.raises(ValueError, match=message):
         Collate(3)([scene(0), replace(scene(1), **change)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_colour_moves_hue_saturation_and_value_each_by_itself(seed):
+    sample = bs.detection.Sample(np.array([[(150, 90, 60), (100, 100, 100)]], np.uint8), [], [])
+    amounts = context(seed).rng.uniform(-0.3, 0.3, 3)
+
+    def changed(**limit):
+        stage = Colour(**{"hue": 0, "saturation": 0, "value": 0, **limit})
+        return stage._apply(sample, context(seed)).image[0].astype(float)
+
+    turned, grey = changed(hue=0.3)
+    turn = colorsys.rgb_to_hsv(*turned)[0] - colorsys.rgb_to_hsv(150, 90, 60)[0]
+    assert ((turn + 0.5) % 1 - 0.5, *grey) == pytest.approx((amounts[0], 100, 100, 100), abs=0.01)
+    assert np.ptp(changed(saturation=0.3), axis=1) == pytest.approx([90 * (1 + amounts[1]), 0], abs=1)
+    assert changed(value=0.3) == pytest.approx(sample.image[0] * (1 + amounts[2]), abs=1)
+
+
+@pytest.mark.parametrize("size", [13, 101, 150, 200])
+def test_scaling_down_skips_no_pixels(size):
+    stripes = np.zeros((401, 401, 3), np.uint8)
+    stripes[:, ::2] = 200
+    small = Shrink(size)(bs.detection.Sample(stripes, [], [])).image
+    assert small.shape == (size, size, 3)
+    assert np.abs(small[:, :-1].astype(int) - 100).max() < 15

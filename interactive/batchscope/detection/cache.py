@@ -34,7 +34,7 @@ class SampleCache:
         return SampleCache, (self._rows, self._budget)
 
     def open(self) -> None:
-        """Processes that are forked after this share the cache. Its pages cost nothing until they are used."""
+        """Processes that are forked after this share the cache. Its pages cost nothing until used."""
         if self._shelf is None and self._budget != 0:
             size = (_default_budget() if self._budget is None else self._budget) // _sharers()
             with suppress(OSError, OverflowError, ImportError):  # no such memory, or no semaphores

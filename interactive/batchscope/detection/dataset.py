@@ -1,8 +1,8 @@
 """A folder's annotated images, as a data set."""
 
 import copy
-import sys
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

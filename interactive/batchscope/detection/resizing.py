@@ -12,7 +12,12 @@ def fitting(size: tuple[int, int], width: int, height: int) -> tuple[int, int]:
 def resized(image: Pixels, width: int, height: int) -> Pixels:
     import cv2
 
-    # Below half size, linear interpolation skips pixels. Halving first is several times faster than areas.
-    while 2 * width < image.shape[1]:
-        image = cv2.resize(image, (-(-image.shape[1] // 2), max(-(-image.shape[0] // 2), height)))
-    return cv2.resize(image, (width, height))
+    # Linear interpolation is the faster, but below half size it skips pixels.
+    across, down = 2 * width / image.shape[1], 2 * height / image.shape[0]
+    if across >= 1:
+        return cv2.resize(image, (width, height))
+    if not (across >= 0.5 and 0.5 <= down < 1):
+        return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
+    # Halving first is several times faster than areas. By its scales, an odd side keeps its exact place.
+    rows, columns = image.shape[0] // 2, image.shape[1] // 2
+    return cv2.resize(cv2.resize(image[: 2 * rows, : 2 * columns], (columns, rows)), None, fx=across, fy=down)

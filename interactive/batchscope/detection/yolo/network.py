@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -40,11 +41,14 @@ class YOLOv3(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, design: Design, download: bool = False) -> None:
+    def __init__(self, design: Design, download: bool = False, backbone: Any = None) -> None:
+        """A `backbone` that is built already stands in for the one that the design names."""
         super().__init__()
         self.design = design
         tiny = design.backbone == "tiny"
-        self.backbone = Tiny(design.width) if tiny else Timm(design.backbone, design.size, download)
+        if backbone is None:
+            backbone = Tiny(design.width) if tiny else Timm(design.backbone, design.size, download)
+        self.backbone: Tiny | Timm = backbone
         self.neck = (_tiny_neck if tiny else _full_neck)(self.backbone.channels, design.width)
         self.head = nn.ModuleList(
             Head(*channels, len(design.classes)) for channels in self.neck.head_channels

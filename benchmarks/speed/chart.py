@@ -1,0 +1,63 @@
+"""The kernel's time for one refresh of the chart, early and late in a run."""
+
+import time
+from collections.abc import Iterator
+
+from IPython.display import clear_output
+
+from .kernel import in_a_cell
+from .lines import Line, Setting, figure
+from .long_run import run_at
+
+
+def refreshes(setting: Setting) -> Iterator[Line]:
+    places = setting.size((1000, 10**6), (1000, 3000))
+    for step, (ours, theirs) in zip(
+        places, in_a_cell(at_each, places, setting.size(4000, 2000)), strict=True
+    ):
+        yield Line(
+            f"Kernel time per chart refresh, from step {step:,}",
+            theirs=f"livelossplot {figure(theirs, 'ms')}",
+            results=ours,
+            unit="ms",
+            most=1,
+            note="batchscope sends only new points, after a first load. livelossplot draws them all.",
+        )
+
+
+def at_each(places: tuple[int, ...], steps: int) -> list[tuple[list[float], list[float]]]:
+    results = []
+    for step in places:
+        clear_output()
+        run = run_at(step, f"run-{step}")
+        results.append((_ours(run, steps), _livelossplot(run.history["loss"].values[:step].tolist())))
+    return results
+
+
+def _ours(run, steps: int) -> list[float]:
+    clear_output()
+    view, milliseconds = run._view, []
+    update = view._update
+
+    def timed(from_the_start=False):
+        started = time.perf_counter()
+        update(from_the_start)
+        if run.state == "running" and not from_the_start:
+            milliseconds.append((time.perf_counter() - started) * 1000)
+
+    view._update = timed
+    run.train(steps)
+    return milliseconds
+
+
+def _livelossplot(losses: list[float]) -> list[float]:
+    from livelossplot import PlotLosses
+
+    plot, milliseconds = PlotLosses(outputs=["MatplotlibPlot"]), []
+    for loss in losses:
+        plot.update({"loss": loss})
+    for _ in range(3):
+        started = time.perf_counter()
+        plot.send()
+        milliseconds.append((time.perf_counter() - started) * 1000)
+    return milliseconds

@@ -1,0 +1,66 @@
+"""Steps in a kernel, with the dashboard open in a browser."""
+
+import os
+from collections.abc import Iterator
+
+import torch
+from IPython.display import clear_output
+
+from .kernel import in_a_cell
+from .lines import Line, Setting
+from .mlp import Contest
+from .steps import LIGHTNING, against_bare
+from .turns import Loop
+
+BROWSER = "Chromium shares the cores, draws without a GPU, and is idle in the bare loop's turn."
+_LEAST_LONG_STEP = 0.05  # seconds
+
+
+def short_steps(setting: Setting) -> Iterator[Line]:
+    # The warm-up also lets the browser build the dashboard.
+    seconds = in_a_cell(short_turns, *setting.size((5, 1000, 500), (1, 500, 1500)))
+    yield against_bare("A 1 ms step, dashboard open", seconds, 1.35, f"{BROWSER} {LIGHTNING}")
+
+
+def long_steps(setting: Setting) -> Iterator[Line]:
+    for threads, seconds in in_a_cell(long_turns, *setting.size((5, 30, 12), (1, 20, 40))).items():
+        measure = f"A step of 50 ms or more, dashboard open, torch on {threads} of {os.cpu_count()} cores"
+        yield against_bare(measure, seconds, 1.02, BROWSER)
+
+
+def short_turns(rounds: int, steps: int, warm_up: int) -> dict[str, list[float]]:
+    contest = Contest()
+    loops = {"ours": contest.run("run").train, "bare": contest.bare(), "Lightning": contest.lightning()}
+    return contest.clock.in_turns(
+        {name: _alone(loop) for name, loop in loops.items()}, rounds, steps, warm_up
+    )
+
+
+def long_turns(rounds: int, steps: int, warm_up: int) -> dict[int, dict[str, list[float]]]:
+    """With all of torch's threads, and with one core left for the browser."""
+    results, most = {}, torch.get_num_threads()
+    for threads in sorted({most, max(most - 1, 1)}, reverse=True):
+        torch.set_num_threads(threads)
+        contest = _slow_enough()
+        loops = {"ours": _alone(contest.run(f"run-{threads}").train), "bare": _alone(contest.bare())}
+        results[threads] = contest.clock.in_turns(loops, rounds, steps, warm_up)
+    return results
+
+
+def _slow_enough() -> Contest:
+    hidden = 1024
+    while True:
+        contest = Contest((hidden, hidden), batch_size=256)
+        if contest.clock.seconds_per_step(contest.bare(), 5, 2) >= _LEAST_LONG_STEP * 1.1:
+            return contest
+        hidden += 256
+
+
+def _alone(loop: Loop) -> Loop:
+    """Or earlier turns' dashboards would be drawn too."""
+
+    def train(steps):
+        clear_output()
+        loop(steps)
+
+    return train

@@ -1,0 +1,87 @@
+"""Memory over many steps, and the time to open a run of a million."""
+
+import gc
+import tempfile
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import psutil
+import torch
+from torch.utils.data import TensorDataset
+
+import batchscope as bs
+
+from .lines import Line, Setting
+from .mlp import Contest
+
+_TRAINED = 1000
+_PER_NUMBER = 16  # bytes: its step and its value
+_ALLOWANCE = 1.5  # for arrays that grow ahead of need, and for the allocator
+
+
+def memory(setting: Setting) -> Iterator[Line]:
+    yield _growth(setting.size(100_000, 2000))
+
+
+def memory_over_a_million(setting: Setting) -> Iterator[Line]:
+    yield _growth(setting.size(10**6, 4000))
+
+
+def _growth(steps: int) -> Line:
+    process, taken, sizes = psutil.Process(), [0], []
+
+    def loss(model, batch):
+        taken[0] += 1
+        if taken[0] % (steps // 20) == 0:
+            gc.collect()
+            sizes.append(process.memory_info().rss)
+        return model(batch[0]).mean()
+
+    task = bs.Task(torch.nn.Linear(1, 1, bias=False), TensorDataset(torch.randn(1000, 1)), loss)
+    with tempfile.TemporaryDirectory() as folder:
+        run = bs.Run(task, steps=steps, batch_size=1, optimizer=torch.optim.SGD, device="cpu", folder=folder)
+        run.train()
+    settled = sizes[2:]
+    slope = np.polyfit(np.arange(len(settled)) * (steps // 20), settled, 1)[0]
+    numbers = len(run.history) + 1  # and where the step's details lie in the journal
+    return Line(
+        f"Growth of memory, over {steps:,} steps",
+        f"{settled[0] / 2**20:,.0f} MB to {settled[-1] / 2**20:,.0f} MB",
+        f"The history's {numbers} numbers: {numbers * _PER_NUMBER} bytes a step",
+        [slope],
+        "bytes a step",
+        most=numbers * _PER_NUMBER * _ALLOWANCE,
+        note=f"One weight, trained in one call. The target is {_ALLOWANCE} times the history's own size.",
+    )
+
+
+def opening(setting: Setting) -> Iterator[Line]:
+    steps, seconds = setting.size(10**6, 3000), []
+    with tempfile.TemporaryDirectory() as folder:
+        run_at(steps, folder).close()
+        for _ in range(5):
+            started = time.perf_counter()
+            opened = bs.open_run(folder)
+            assert opened.step == len(opened.history["loss"]) == steps
+            seconds.append(time.perf_counter() - started)
+    note = f"With its loss curve, from the disk's cache. Its journal repeats {_TRAINED:,} trained steps."
+    yield Line(f"Opening a run of {steps:,} steps", results=seconds, unit="s", most=1, note=note)
+
+
+def run_at(step: int, folder: str) -> bs.Run:
+    """A run that stands at that step. To save time, its first steps are recorded over and over."""
+    run = Contest().run(folder)
+    run.train(_TRAINED)
+    journal, history, trainer = run._journal, run.history, run._trainer
+    kinds = {name: history.kind(name) for name in history}
+    records = [
+        ({name: history.at(name, at) for name in kinds}, journal.details(at)) for at in range(_TRAINED)
+    ]
+    for later in range(_TRAINED, step):
+        numbers, details = records[later % _TRAINED]
+        journal.record_step(later, numbers, kinds, details)
+    with run._driver.changing():
+        trainer.step = step
+        trainer.save()
+    return run

@@ -1,0 +1,16 @@
+"""The precisions that this processor can be measured in."""
+
+import torch
+
+from .lines import Line
+
+# Emulated bf16 would measure only the emulation.
+NATIVE = ("fp32", "bf16") if torch.cpu._is_avx512_bf16_supported() else ("fp32",)
+
+
+def skipped(measure: str) -> list[Line]:
+    return [] if "bf16" in NATIVE else [Line(f"{measure}, bf16", note="Skipped: no native bf16 here.")]
+
+
+def autocast(precision: str) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")

@@ -1,0 +1,68 @@
+"""The detection reader alone, on one core."""
+
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+
+import cv2
+from torch.utils.data import Subset
+
+import batchscope as bs
+from batchscope.reading.order import Order
+from batchscope.training.task import training_reader
+
+from . import cells, ultra
+from .lines import Line, Setting, figure, ratios
+from .turns import Clock, Loop
+
+MEASURE = "The reader with mosaic and colour, per core"
+SHRUNK = "Both keep decoded images at 320 px: batchscope by `train.shrunk(320)`. It also takes a checksum."
+WHOLE = "As `load` gives them, at 640 px, so that a crop has all their detail."
+UNCACHED = (
+    "For a mosaic, batchscope decodes four images. Ultralytics takes three from the last 64, which it keeps."
+)
+
+
+def per_core(setting: Setting) -> Iterator[Line]:
+    cv2.setNumThreads(0)
+    whole = cells.load(setting, "train")
+    sets = {"shrunk": whole.shrunk(cells.SIZE), "whole": whole}
+    seconds = _turns(sets, True, *setting.size((7, 40, 10), (2, 2, 0)))
+    yield _line(MEASURE, seconds, "shrunk", least=1.5, note=SHRUNK)
+    yield _line("The same, on whole images", seconds, "whole", note=WHOLE)
+    sets = {"shrunk": cells.load(setting, "train", cache_gb=0).shrunk(cells.SIZE)}
+    seconds = _turns(sets, False, *setting.size((3, 8, 1), (2, 2, 0)))
+    yield _line("The same, with no cache", seconds, "shrunk", note=UNCACHED)
+
+
+def _turns(sets: dict, cache: bool, *lengths: int) -> dict[str, list[float]]:
+    *_, files = sets.values()
+    clock, rows = Clock(time.process_time), cells.whole_batches(files)
+    loops = {name: _reading(Subset(train, rows), clock) for name, train in sets.items()}
+    with (
+        ultra.copied(files, rows, files) as data,
+        clock.elsewhere(ultra.read_endlessly, data, cache) as theirs,
+    ):
+        return clock.in_turns({**loops, "theirs": theirs}, *lengths)
+
+
+def _line(measure: str, seconds: dict[str, list[float]], name: str, **rest) -> Line:
+    ours, theirs = (
+        figure([cells.BATCH / each for each in seconds[who]], "images/s") for who in (name, "theirs")
+    )
+    return Line(measure, ours, f"Ultralytics {theirs}", ratios(seconds["theirs"], seconds[name]), **rest)
+
+
+def _reading(train, clock: Clock) -> Loop:
+    task = bs.detection.yolov3(train, backbone="tiny", size=cells.SIZE)
+    task.transforms[0].p = 1  # a mosaic every time, as Ultralytics makes
+    order = Order(len(train), cells.BATCH, 0, None, (), None)
+    read, steps = clock.ticking(training_reader(task, 0, order).read), count()
+    for index in range(len(train)):  # Ultralytics fills its cache before it starts, too
+        train[index]
+
+    def loop(batches):
+        for step in islice(steps, batches):
+            read(order.request(step))
+
+    return loop

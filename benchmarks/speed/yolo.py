@@ -1,0 +1,72 @@
+"""YOLOv3-tiny's images a second."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import torch
+from torch.utils.data import Subset
+
+import batchscope as bs
+
+from . import cells, precisions, ultra
+from .lines import Line, Setting, figure, ratios
+from .turns import Clock, Loop
+
+MEASURE = "YOLOv3-tiny on BCCD at 320 px"
+ALONE = "The network alone takes the same optimiser's step, but has no reading, targets or moving average."
+THEIRS = "Ultralytics' head is anchor-free and larger. On a CPU it trains in fp32 and channels-first."
+
+
+def throughput(setting: Setting) -> Iterator[Line]:
+    train, clock = cells.load(setting, "train"), Clock()
+    rows = cells.whole_batches(train)
+    with ExitStack() as stack:
+        data = stack.enter_context(ultra.copied(train, rows, train))  # which also fills batchscope's cache
+        loops = {"theirs": stack.enter_context(clock.elsewhere(ultra.train_endlessly, data))}
+        for precision in precisions.NATIVE:
+            tasks = [
+                bs.detection.yolov3(Subset(train, rows), backbone="tiny", size=cells.SIZE) for _ in range(2)
+            ]
+            tasks[0].loss = clock.ticking(tasks[0].loss)
+            options = {"folder": stack.enter_context(tempfile.TemporaryDirectory()), "precision": precision}
+            loops[precision] = bs.Run(
+                tasks[0], epochs=30, batch_size=cells.BATCH, device="cpu", **options
+            ).train
+            loops[f"{precision} alone"] = _network_alone(tasks[1], precision, clock)
+        seconds = clock.in_turns(loops, *setting.size((5, 6, 1), (1, 1, 0)))
+    speeds = {
+        name: figure([cells.BATCH / each for each in times], "images/s") for name, times in seconds.items()
+    }
+    for precision in precisions.NATIVE:
+        for name, peer, least, note in (
+            (f"{precision} alone", "The network alone", 0.9, ALONE),
+            ("theirs", "Ultralytics", 3, THEIRS),
+        ):
+            result = ratios(seconds[name], seconds[precision])
+            yield Line(
+                f"{MEASURE}, {precision}",
+                speeds[precision],
+                f"{peer} {speeds[name]}",
+                result,
+                least=least,
+                note=note,
+            )
+    yield from precisions.skipped(MEASURE)
+
+
+def _network_alone(task, precision: str, clock: Clock) -> Loop:
+    model = task.model.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    images = torch.rand(cells.BATCH, 3, cells.SIZE, cells.SIZE).to(memory_format=torch.channels_last)
+
+    def train(steps):
+        for _ in range(steps):
+            clock.tick()
+            optimizer.zero_grad()
+            with precisions.autocast(precision):
+                raw = model(images)
+            raw.float().square().mean().backward()
+            optimizer.step()
+
+    return train
