@@ -80,12 +80,12 @@ def measure(root: Path) -> None:
 
     load = bs.detection.load
     before = psutil.Process().memory_info().rss
-    data = load(root, "train")
+    data = load(root, "train", cache_gb=0)
     gc.collect()
     print(f"{data}\n  the process grows by {(psutil.Process().memory_info().rss - before) / 2**20:.0f} MB")
     print(f"  a worker that reads it all grows by {grown_in_a_worker(data):.1f} MB")
     tracemalloc.start()
-    data = load(root, "train")
+    data = load(root, "train", cache_gb=0)
     gc.collect()
     print(
         "  it holds {:.1f} MB, after a peak of {:.0f}".format(

@@ -12,7 +12,7 @@ from .mlp import Contest
 from .steps import LIGHTNING, against_bare
 from .turns import Loop
 
-BROWSER = "Chromium shares the cores, draws without a GPU, and is idle in the bare loop's turn."
+BROWSER = "Chromium shares the cores, and draws without a GPU."
 _LEAST_LONG_STEP = 0.05  # seconds
 
 

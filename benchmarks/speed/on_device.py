@@ -37,7 +37,8 @@ def measure(job: Job, device: str, precision: str, workers: int, seconds: float)
         while not waiting or (len(waiting) < _ROUNDS and time.monotonic() < deadline):
             for name, loop in list(loops.items())[:: -1 if len(waiting) % 2 else 1]:
                 times[name].append(clock.seconds_per_step(loop, steps, warm_up))
-            waiting.append(run.progress.waiting_share)
+            waits, wholes = (run.history[each].values[-steps:] for each in ("wait_seconds", "step_seconds"))
+            waiting.append(waits.sum() / wholes.sum())
         name = f"{job.name}, batch {job.batch_size}, {hardware.precision}"
         bare, ours = (figure([job.batch_size / each for each in times[who]], "samples/s") for who in loops)
         note = f"{NOTE} The host waited for the reader for {max(waiting):.0%} of the time at most."
