@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+LOWEST := $(CURDIR)/.venv-lowest
+UNIT := -n auto --maxprocesses 4 --dist worksteal --ignore tests/browser
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab demo test lint unit
+.PHONY: lab demo test lint unit lowest
 
 lab: .venv/lab.installed
 	jupyter lab notebooks/01-train-yolov3.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
@@ -19,7 +21,10 @@ lint: .venv/test.installed
 	lint-imports
 
 unit: .venv/test.installed
-	pytest -n auto --maxprocesses 4 --dist worksteal --ignore tests/browser
+	pytest $(UNIT)
+
+lowest: .venv-lowest/installed
+	PATH="$(LOWEST)/bin:$$PATH" $(LOWEST)/bin/pytest $(UNIT) $(PYTEST_FLAGS)
 
 .venv/lab.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -30,6 +35,12 @@ unit: .venv/test.installed
 .venv/test.installed: .venv/lab.installed
 	$(BIN)/python -m pip install -e '.[test]'
 	$(BIN)/python -m pip install --upgrade --no-deps --target .venv/ipykernel-6 'ipykernel==6.29.*' nest_asyncio
+	touch $@
+
+.venv-lowest/installed: pyproject.toml tests/lowest.py
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv --upgrade-deps $(LOWEST)
+	$(LOWEST)/bin/python tests/lowest.py > $(LOWEST)/requirements.txt
+	$(LOWEST)/bin/python -m pip install -r $(LOWEST)/requirements.txt -e .
 	touch $@
 
 include tests/browser/rules.mk benchmarks/rules.mk

@@ -40,7 +40,7 @@ def test_a_data_sets_own_compose_opens_into_its_parts(library):
 
 
 def test_albumentations_opens_and_tells_of_lost_boxes():
-    import albumentations as A
+    A = pytest.importorskip("albumentations")  # noqa: N806
 
     class Scenes:
         transform = A.Compose(

@@ -55,7 +55,7 @@ def look_at_everything(run):
 @settings(max_examples=12)
 @given(st.integers(0, 2**40), st.integers(0, 2), st.sampled_from([None, 3]))
 def test_any_rebuilt_batch_is_the_one_that_trained(tmp_path, seed, workers, micro_batch):
-    import albumentations as A
+    A = pytest.importorskip("albumentations")  # noqa: N806
 
     augment = A.Compose(
         [A.HorizontalFlip(), A.OneOf([A.GaussNoise(), A.Rotate()]), A.RandomBrightnessContrast()]

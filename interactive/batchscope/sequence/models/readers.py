@@ -99,6 +99,6 @@ def _transformers(name: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"The encoder {name!r} is none of {', '.join(map(repr, ENCODERS))}. "
-            "For one from Hugging Face: pip install 'batchscope[transformers]'"
+            "For one from Hugging Face: pip install transformers"
         ) from error
     return transformers
