@@ -5,6 +5,7 @@ import io
 import json
 import re
 from functools import partial, reduce
+from unittest.mock import create_autospec
 
 import pytest
 import timm
@@ -37,6 +38,8 @@ def _shortened(monkeypatch):
         "fasterrcnn_resnet50_fpn",
         partial(rcnn, weights_backbone=None),
     )
+    # torch's exporter takes as long as all the pages together. test_taking_away.py runs it.
+    monkeypatch.setattr(torch.onnx, "export", create_autospec(torch.onnx.export))
     monkeypatch.setattr("sys.stdin", io.StringIO("continue\n" * 9))  # for pdb
 
 
@@ -97,9 +100,12 @@ def links(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for file, anchor in links(page):
-        assert file.exists()
-        assert not anchor or anchor in anchors(file)
+    broken = [
+        f"{file.name}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert broken == []
 
 
 def test_the_readme_links_to_every_page():
