@@ -9,7 +9,7 @@ import batchscope as bs
 PUBLIC = {
     bs: "BatchscopeWarning Checkpoints Context Evaluation Fault Recipe Run RunFolderError Task TrainingError "
     "Updates callbacks check compare demo detection doctor explain load_model log open_run reader "
-    "schedules sequence shapes watch",
+    "schedules sequence set_view shapes watch",
     bs.detection: "DatasetError Sample judge load task transforms yolov3",
     bs.detection.transforms: "Colour Crop Expand Flip Letterbox MixUp Mosaic MultiScale",
     bs.sequence: "DatasetError Example classifier dataset load tagger",

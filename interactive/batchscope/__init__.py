@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import sequence as sequence
     from .diagnosis.fault import Fault as Fault
     from .diagnosis.fault import TrainingError as TrainingError
+    from .display import set_view as set_view
     from .environment.examination import doctor as doctor
     from .inspecting.trace import shapes as shapes
     from .logs.explanation import explain as explain
@@ -57,6 +58,7 @@ _HOMES = {
     "reader": ".training.standalone",
     "schedules": ".training.schedules",
     "sequence": ".sequence",
+    "set_view": ".display",
     "shapes": ".inspecting.trace",
     "watch": ".watching.watch",
 }
