@@ -6,7 +6,7 @@ from itertools import chain, islice, pairwise
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Dataset
 
 import batchscope as bs
 
@@ -15,14 +15,27 @@ from .turns import Clock, Loop, endless
 FEATURES, CLASSES, SAMPLES = 64, 10, 32_000
 
 
+class Rows(Dataset):
+    """As users write one, so that batchscope can't take a batch's rows in one go."""
+
+    def __init__(self, features: torch.Tensor, labels: torch.Tensor) -> None:
+        self.features, self.labels = features, labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int):
+        return self.features[index], self.labels[index]
+
+
 class Contest:
     """Each loop gets the same data, first weights, loss and optimiser."""
 
-    def __init__(self, hidden: tuple[int, ...] = (128,), batch_size: int = 32) -> None:
+    def __init__(self, hidden: tuple[int, ...] = (128,), batch_size: int = 32, dataset: type = Rows) -> None:
         torch.manual_seed(0)
         features = torch.randn(SAMPLES, FEATURES)
         # With noise in the labels, gradients don't fade into denormal numbers, which are slow.
-        self.data = TensorDataset(features, (features[:, :CLASSES] + torch.randn(SAMPLES, CLASSES)).argmax(1))
+        self.data = dataset(features, (features[:, :CLASSES] + torch.randn(SAMPLES, CLASSES)).argmax(1))
         self.hidden, self.batch_size, self.clock = hidden, batch_size, Clock()
 
     def model(self) -> nn.Module:

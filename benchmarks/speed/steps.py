@@ -3,6 +3,8 @@
 import tempfile
 from collections.abc import Iterator
 
+from torch.utils.data import TensorDataset
+
 from .lines import Line, Setting, figure, ratios
 from .mlp import Contest
 
@@ -15,6 +17,11 @@ def in_a_script(setting: Setting) -> Iterator[Line]:
         loops = {"ours": contest.run(folder).train, "bare": contest.bare(), "Lightning": contest.lightning()}
         seconds = contest.clock.in_turns(loops, *setting.size((5, 1000, 50), (2, 20, 2)))
     yield against_bare("A 1 ms step, in a script", seconds, 1.25, LIGHTNING)
+    contest = Contest(dataset=TensorDataset)
+    with tempfile.TemporaryDirectory() as folder:
+        loops = {"ours": contest.run(folder).train, "bare": contest.bare()}
+        seconds = contest.clock.in_turns(loops, *setting.size((5, 1000, 50), (2, 20, 2)))
+    yield against_bare("The same on a `TensorDataset`", seconds, 1.25, "batchscope takes its rows in one go.")
 
 
 def watched(setting: Setting) -> Iterator[Line]:
@@ -22,7 +29,7 @@ def watched(setting: Setting) -> Iterator[Line]:
     loops = {"ours": contest.watched(), "bare": contest.bare()}
     seconds = contest.clock.in_turns(loops, *setting.size((5, 1000, 50), (2, 20, 2)))
     yield against_bare(
-        "The same loop inside `bs.watch`", seconds, 1.25, "Both read through one `DataLoader`."
+        "A 1 ms step of a bare loop, inside `bs.watch`", seconds, 1.25, "Both read through one `DataLoader`."
     )
 
 
