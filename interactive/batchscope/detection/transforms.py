@@ -205,7 +205,7 @@ def _any_corner(sample: Sample, width: int, height: int, rng: np.random.Generato
 
 def _cut(sample: Sample, shifts: ArrayLike, least: ArrayLike, most: ArrayLike) -> Sample:
     """Its boxes, shifted and then held within bounds."""
-    boxes = np.minimum(np.maximum(sample.boxes + shifts, least), most)
+    boxes = np.minimum(np.maximum(np.add(sample.boxes, shifts), least), most)
     (across, down), (old_across, old_down) = sides(boxes).T, sides(sample.boxes).T
     weights = weights_of(sample) * (across * down >= _LEAST_VISIBLE * old_across * old_down)
     (kept,) = (np.minimum(across, down) >= _LEAST_SIDE).nonzero()
