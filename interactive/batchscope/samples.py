@@ -1,5 +1,6 @@
 """A sample's identity: its place in a data set, and where its owner would look for it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,11 @@ class SampleRef:
 
     def __str__(self) -> str:
         return self.source
+
+
+def is_only_numbered(sample: SampleRef) -> bool:
+    """Its data set names no file for it."""
+    return re.fullmatch(r"sample \d+( of .+)?", sample.source) is not None
 
 
 def samples_in(record: Mapping[str, Any]) -> list[SampleRef]:

@@ -55,7 +55,7 @@ def text_task():
 @pytest.mark.parametrize(
     ("field", "place", "value", "told"),
     [
-        (0, (11, 2), 50, "sample 11 holds the id 50, but 0 (Embedding) is an embedding of 50 rows"),
+        (0, (11, 2), 50, "sample 11 holds the id 50, but layer 0 (Embedding) is an embedding of 50 rows"),
         (1, 11, 7, "sample 11 has label 7, but the class axis in cross_entropy in the loss has 4 classes"),
     ],
 )
@@ -65,7 +65,7 @@ def test_an_id_past_the_embedding_or_the_logits(field, place, value, told):
     run = bs.Run(task, epochs=1, batch_size=8)
     fault = fault_of(run)
     assert (blamed(fault), fault.headline, fault.layer) == ([11], told, ("0", None)[field])
-    assert f"it is already wrong in its file: [{field}] holds {value}" in fault.notes
+    assert f"it is already wrong in the data set: [{field}] holds {value}" in fault.notes
     run.skip()
     assert finishes(run)
 
@@ -115,8 +115,8 @@ def test_an_infinite_input_does_not_spoil_batch_norm():
     task.train.tensors[0][bad, 2] = torch.inf
     fault = fault_of(run)
     assert blamed(fault) == [bad]
-    assert "batch[0] is not finite when 0 (Linear) gets it" in fault.headline
-    assert "already wrong in its file: [0] is not finite, in 1 of its values" in str(fault)
+    assert "batch[0] is not finite when layer 0 (Linear) gets it" in fault.headline
+    assert "already wrong in the data set: [0] is not finite, in 1 of its values" in str(fault)
     assert_identical(copy_of(task.model), before)
     run.skip()
     assert finishes(run)
@@ -184,7 +184,7 @@ def test_a_last_batch_of_one_is_found_before_step_0():
     run = bs.Run(normed_task(9), epochs=2, batch_size=4)
     fault = fault_of(run)
     assert (fault.step, fault.foreseen_step, fault.samples, fault.layer) == (0, 2, (), "1")
-    assert fault.headline == "1 (BatchNorm1d) can't take a batch of 1 sample, whichever they are"
+    assert fault.headline == "layer 1 (BatchNorm1d) can't take a batch of 1 sample, whichever they are"
     assert "run.set(least_batch=2)" in fault.help[0]
     run.set(least_batch=2)
     assert finishes(run)

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch.utils.data import DataLoader
 
 import batchscope as bs
 from toys import plain_task, points, squared_error, trained
@@ -41,6 +43,31 @@ def test_a_comparison_lists_only_what_differs():
     assert comparison.scores["val_loss"]["$fast$"] == runs[1].history["val_loss"].values[-1]
     assert ("&lt;b&gt;slow" in comparison._repr_html_(), "<b>" in comparison._repr_html_()) == (True, False)
     assert [len(axes.lines) for axes in comparison.plot().axes] == [2] * 4
+
+
+def test_a_watched_loop_beside_a_run():
+    run, task = run_of("run", lr=0.001), plain_task()
+    optimizer = torch.optim.SGD(task.model.parameters(), lr=0.05)
+    with bs.watch(task.model, DataLoader(task.train, 8), "loop") as loop:
+        for batch in loop.batches():
+            (loss := squared_error(task.model, batch).mean()).backward()
+            optimizer.step()
+            with pytest.raises(TypeError, match="needs a name"):
+                loop.log(loss)
+            loop.log(loss=loss)
+    comparison = bs.compare(run, "loop")
+    assert comparison.settings["lr"] == {"run": 0.001, "loop": 0.05}
+    assert set(comparison.settings) == {"seed", "lr", "steps"}
+    assert f"{loop.history['loss'].values.mean():.4g}" in repr(comparison)
+
+
+@pytest.mark.filterwarnings("ignore:No installed font")
+def test_files_are_written_into_new_folders():
+    run = run_of("run")
+    run.history.to_csv("tables/new/history.csv")
+    assert Path("tables/new/history.csv").read_text("utf-8-sig").startswith("step,")
+    run.report("pages/report.html")
+    assert "val_loss" in Path("pages/report.html").read_text("utf-8")
 
 
 def test_runs_of_one_name_are_told_apart_and_a_folder_with_none_is_refused():

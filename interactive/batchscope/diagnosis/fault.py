@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from ..notices import counted, listed
-from ..samples import SampleRef
+from ..samples import SampleRef, is_only_numbered
 
 MOST_SAMPLES = 12
 
@@ -52,7 +52,8 @@ class Fault:
 def rows_of(fault: Fault) -> Iterator[tuple[str, str]]:
     """What follows the headline, each with its label."""
     for sample in fault.samples[:MOST_SAMPLES]:
-        yield "sample", sample.source + " (validation)" * (sample.split == "val")
+        name = sample.source.removeprefix("sample ") if is_only_numbered(sample) else sample.source
+        yield "sample", name + " (validation)" * (sample.split == "val")
     if (more := len(fault.samples) - MOST_SAMPLES) > 0:
         yield "sample", f"and {counted(more, 'other')}"
     if fault.suspects:

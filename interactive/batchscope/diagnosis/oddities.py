@@ -33,6 +33,7 @@ class Origin:
     oddity: Oddity  # as it first was
     stop: Stop
     latest: Oddity
+    home: str = "its file"
 
     @property
     def is_in_the_file(self) -> bool:
@@ -40,7 +41,7 @@ class Origin:
 
     def __str__(self) -> str:
         if self.is_in_the_file:
-            return f"it is already wrong in its file: {self.oddity.state}"
+            return f"it is already wrong in {self.home}: {self.oddity.state}"
         return f"{self.stop.name} {self.oddity.deed}"
 
 

@@ -15,6 +15,7 @@ from ..reading.reader import READ
 from ..reading.spies import spying
 from ..reading.stages import Stage
 from ..reading.walk import Stop
+from ..samples import is_only_numbered
 from ..values.boxes import find_boxes
 from ..values.drawing import as_jpeg
 from .incident import Draft
@@ -40,6 +41,8 @@ class SampleStory:
     def tell(self, failing: str, overflow: Overflow | None, keep_headline: bool = False) -> None:
         draft, label = self._draft, self._label_behind(overflow)
         found = origins(self.stops, self._peers, label)
+        if is_only_numbered(self._trial.reader.refer(self._slot[1])):
+            found = [replace(origin, home="the data set") for origin in found]
         if draft.kind == "not_finite":
             found = [origin for origin in found if origin.oddity.kind not in ("shape", "type")]
         if overflow and label is not None:
@@ -98,10 +101,10 @@ class SampleStory:
             )
         else:
             draft.headline = f"{self._name} holds {label} in {field}, which is out of range in {failing}"
-        seen = np.concatenate([[label], *self._survey(key, field)]) if label == count else np.zeros(1)
-        if (seen.min(), seen.max()) == (1, count):
+        seen = np.concatenate([np.empty(0), *(self._survey(key, field) if label == count else ())])
+        if seen.size and seen.min() == 1 and seen.max() <= count:
             draft.notes.append(
-                f"the labels look one-based: {len(seen):,} of them go from 1 to {count}, and none is 0"
+                f"the labels look one-based: they go from 1 to {count}, and none of {len(seen):,} is 0"
             )
             draft.help.append("subtract 1 from every label: to skip these samples would lose a whole class")
 

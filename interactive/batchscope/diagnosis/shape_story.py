@@ -16,6 +16,7 @@ from ..tracing.rows import Row, shapes_text
 from .incident import Draft
 from .layers import layer_of, name_of, origin_of, place_of
 from .trial import Trial
+from .type_story import tell_of_types
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
 _MOST_OPERANDS = 3
@@ -37,11 +38,17 @@ def tell_of_op(trace: Pass, draft: Draft) -> str:
 
 def tell_of_shapes(trial: Trial, trace: Pass, draft: Draft, good: tuple[int, Trial] | None) -> None:
     """For a failure that is no sample's. `good` is a step that passes, with its trial."""
-    if trace.failure is None or not trace.failure.row.inputs:
+    if (
+        trace.failure is None
+        or tell_of_types(trace.rows, trace.failure, draft)
+        or not trace.failure.row.inputs
+    ):
         return
     op = trace.failure.row
     draft.headline = f"{name_of(trace.rows, op)} can't take {_operands(trace.rows, op)}"
     draft.notes.remove(f"{op.name} got {_operands(trace.rows, op)}")
+    if (layer := layer_of(trace.rows, op)) and layer.settings and layer.title == name_of(trace.rows, op):
+        draft.notes.append(f"{layer.title} is set up with {layer.settings}")
     few, size = trial.read(trial.slots[:2]).part, _image_size(trace)
     if good is not None and (part := good[1].read(good[1].slots).part) is not None:
         rows = compared(trace.rows, good[1].trace(part).rows)

@@ -20,3 +20,10 @@ def written_aside(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def with_its_folder(file: str | os.PathLike[str]) -> Path:
+    """The path of a file that a user asks to have written."""
+    path = Path(file).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

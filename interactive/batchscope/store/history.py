@@ -6,13 +6,13 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import export
+from .files import with_its_folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class History(Mapping[str, Series]):
 
     def to_csv(self, file: str | os.PathLike[str]) -> None:
         """With a row for each step, and a column for each series."""
-        export.write_csv(self, Path(file).expanduser())
+        export.write_csv(self, with_its_folder(file))
 
     def to_pandas(self) -> Any:
         """The same as a `DataFrame`."""

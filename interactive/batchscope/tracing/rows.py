@@ -67,7 +67,9 @@ class Row:
 
     @property
     def title(self) -> str:
-        return self.name if self.is_op or self.name == self.kind else f"{self.name} ({self.kind})"
+        if self.is_op or self.name == self.kind:
+            return self.name
+        return "layer " * self.name[:1].isdigit() + f"{self.name} ({self.kind})"
 
     def __repr__(self) -> str:
         return f"<Row {self.number}: {self.title}, {shapes_text(self.inputs)} → {shapes_text(self.outputs)}>"

@@ -13,6 +13,7 @@ from ..notices import warn
 from ..samples import SampleRef, samples_in
 from ..store.checkpoints import weights_in
 from ..store.exhibits import Exhibit, load_exhibits
+from ..store.files import with_its_folder
 from ..store.folder import RunFolder
 from ..store.history import History
 from ..store.journal import Journal
@@ -106,11 +107,18 @@ class BaseRun(ABC):
         batch = self.batch(step, part)
         return shapes_of(batch._replay, batch)
 
-    def reader(self, step: int | None = None, sample: "int | SampleRef" = 0) -> "ReaderDebugger":
-        """The reader debugger, at one of that step's samples: its place in the batch, or itself."""
+    def reader(self, step: int | None = None, sample: "int | SampleRef | None" = None) -> "ReaderDebugger":
+        """The reader debugger, at one of that step's samples: its place in the batch, or itself.
+
+        Left out, that is the sample which has stopped the run, if it is among them, and otherwise the first.
+        """
         from ..inspecting.debugger import ReaderDebugger
 
-        return _warned_of(ReaderDebugger(self._replay(), step, sample))
+        debugger = ReaderDebugger(self._replay(), step, sample or 0)
+        culprits = self.fault.samples if sample is None and self.fault else ()
+        if culprit := next((each for each in culprits if each in debugger.samples), None):
+            debugger = ReaderDebugger(self._replay(), step, culprit)
+        return _warned_of(debugger)
 
     def hardest(self, count: int | None = 24, split: str = "train") -> "Ranking":
         """The samples with the highest loss under the current weights. `None` ranks them all."""
@@ -128,7 +136,7 @@ class BaseRun(ABC):
 
     def report(self, file: str | os.PathLike[str]) -> None:
         """Writes one HTML page with the curves, scores, faults, settings and versions."""
-        Path(file).expanduser().write_text(display.report(self), "utf-8", "replace")
+        with_its_folder(file).write_text(display.report(self), "utf-8", "replace")
 
     def __repr__(self) -> str:
         progress = self.progress

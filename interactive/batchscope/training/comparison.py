@@ -1,9 +1,9 @@
 """Several runs side by side."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .. import display
 from ..notices import shortened
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def compare(runs: "Iterable[str | os.PathLike[str] | BaseRun] | str | os.PathLike[str]") -> "Comparison":
-    """Overlays runs, and lists the settings that differ. Give runs, their folders, or one folder of runs."""
-    if isinstance(runs, str | os.PathLike):
-        runs = sorted(file.parent for file in Path(runs).expanduser().glob("*/run.json")) or [runs]
-    opened = [run if isinstance(run, BaseRun) else open_run(run) for run in runs]
-    if not opened:
+Runs: TypeAlias = "BaseRun | str | os.PathLike[str] | Iterable[Runs]"
+
+_LAST_STEPS = 20
+
+
+def compare(*runs: Runs) -> "Comparison":
+    """Overlays runs, and lists the settings that differ. Give runs, their folders, or a folder of runs."""
+    if not (opened := list(_opened(runs))):
         raise ValueError("There are no runs to compare.")
     home = Path(os.path.commonpath([run.folder.parent for run in opened]))
     return Comparison({run.folder.relative_to(home).as_posix(): run for run in opened})
@@ -36,9 +38,12 @@ class Comparison:
 
     def __init__(self, runs: dict[str, BaseRun]) -> None:
         self.runs = runs
-        settings = _by_name({name: settings_of(run) for name, run in runs.items()})
+        by_run = {name: settings_of(run) for name, run in runs.items()}
+        settings = _by_name(by_run)
         self.settings = {
-            name: values for name, values in settings.items() if len(set(map(repr, values.values()))) > 1
+            name: values
+            for name, values in settings.items()
+            if len({repr(values[run]) for run in runs if name in by_run[run]}) > 1
         }
         self.scores = _by_name({name: scores_of(run) for name, run in runs.items()})
 
@@ -48,6 +53,7 @@ class Comparison:
 
     def _rows(self) -> list[list[str]]:
         rows = [["", *self.runs], ["state", *(f"{run.state} at {run.step:,}" for run in self.runs.values())]]
+        rows.append([f"loss, last {_LAST_STEPS} steps", *map(_last_loss, self.runs.values())])
         return rows + [
             [name, *map(_cell, values.values())]
             for name, values in (*self.settings.items(), *self.scores.items())
@@ -58,6 +64,22 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return display.comparison_html(self)
+
+
+def _opened(runs: Runs) -> Iterator[BaseRun]:
+    if isinstance(runs, BaseRun):
+        yield runs
+    elif isinstance(runs, str | os.PathLike):
+        inside = sorted(file.parent for file in Path(runs).expanduser().glob("*/run.json"))
+        yield from map(open_run, inside or [Path(runs)])
+    else:
+        for each in runs:
+            yield from _opened(each)
+
+
+def _last_loss(run: BaseRun) -> str:
+    losses = run.history.between("loss", max(run.step - _LAST_STEPS, 0)).values
+    return _cell(float(losses.mean()) if len(losses) else None)
 
 
 def _by_name(by_run: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -17,6 +17,8 @@ def settings_of(run: "BaseRun") -> dict[str, Any]:
     groups = settings.pop("optimizer groups", [])
     for number, group in enumerate(groups):
         settings |= {name + f" (group {number})" * (len(groups) > 1): value for name, value in group.items()}
+    if settings.get("watched") and len(rates_used := run.history.between("lr", 0).values):
+        settings["lr"] = float(f"{rates_used.max():.6g}")  # the peak, as in a `Run`'s settings
     course = Course(journal)
     settings |= {name: course.at(name, run.step) for name in ("micro_batch", "least_batch", "ranks")}
     rates = [

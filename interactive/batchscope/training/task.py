@@ -7,6 +7,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..diagnosis.fault import Fault
+from ..diagnosis.type_story import LOSS_FORM
 from ..reading.order import Order
 from ..reading.reader import Reader
 from ..reading.stages import Stage
@@ -15,6 +16,8 @@ from .options import Recipe
 
 Transform = Callable[..., Any]
 Evaluate = Callable[[Any, Iterable[Any]], Mapping[str, Any]]
+
+_CRITERIA = ("torch.nn.functional", "torch.nn.modules.loss")  # which take outputs and targets
 
 
 class Task:
@@ -51,11 +54,8 @@ class Task:
     ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"`model` must be a torch.nn.Module, not {type(model).__name__}.")
-        if not callable(loss) or type(loss).__module__ == "torch.nn.modules.loss":
-            raise TypeError(
-                "`loss` must be a function of the model and a batch, such as "
-                "lambda model, batch: F.cross_entropy(model(batch[0]), batch[1])."
-            )
+        if not callable(loss) or getattr(loss, "__module__", None) in _CRITERIA:
+            raise TypeError(f"`loss` must be a function of the model and a batch, such as {LOSS_FORM}.")
         if best is not None and (isinstance(best, str) or len(best) != 2 or best[1] not in ("min", "max")):
             raise ValueError(f'`best` must be a pair such as ("mae", "min"), not {best!r}.')
         self.model, self.loss = model, loss

@@ -93,6 +93,8 @@ def write(text: Any, name: str) -> None:
 
 def as_jpeg(picture: Image.Image) -> str:
     """In base64."""
+    if picture.has_transparency_data:  # or what is transparent would turn black
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     picture.convert("RGB").save(file := io.BytesIO(), "jpeg", quality=85, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()
 

@@ -107,7 +107,10 @@ class Watch(BaseRun):
 
     def log(self, numbers: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Records scalars or tensors: for the step in hand, or between epochs as scores."""
-        named = {str(name): value for name, value in numbers.items()} | named if numbers else named
+        if isinstance(numbers, Mapping):
+            named = {str(name): value for name, value in numbers.items()} | named
+        elif numbers is not None:
+            raise TypeError("run.log needs a name for each number, as in run.log(loss=loss).")
         if self._step is not None and self._step.is_left:
             self._end_step()
         if self._step is None:
