@@ -18,12 +18,12 @@ _LEAST_LONG_STEP = 0.05  # seconds
 
 def short_steps(setting: Setting) -> Iterator[Line]:
     # The warm-up also lets the browser build the dashboard.
-    seconds = in_a_cell(short_turns, *setting.size((5, 1000, 500), (1, 500, 1500)))
+    seconds = in_a_cell(short_turns, *setting.size((9, 1500, 1500), (1, 500, 1500)))
     yield against_bare("A 1 ms step, dashboard open", seconds, 1.35, f"{BROWSER} {LIGHTNING}")
 
 
 def long_steps(setting: Setting) -> Iterator[Line]:
-    for threads, seconds in in_a_cell(long_turns, *setting.size((5, 30, 12), (1, 20, 40))).items():
+    for threads, seconds in in_a_cell(long_turns, *setting.size((9, 35, 30), (1, 20, 40))).items():
         measure = f"A step of 50 ms or more, dashboard open, torch on {threads} of {os.cpu_count()} cores"
         yield against_bare(measure, seconds, 1.02, BROWSER)
 

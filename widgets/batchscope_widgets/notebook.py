@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from .inspectors import Inspectors
     from .slots import Slot
 
-_REFRESH_EVERY = 0.25  # seconds
+# Seconds between refreshes: short just after a start or a press, and then longer, since a browser that
+# shares training's cores takes far more time to draw than the kernel takes to send.
+_FIRST_GAP, _LONGEST_GAP = 0.125, 1.0
 
 
 class NotebookView:
@@ -34,7 +36,7 @@ class NotebookView:
         self._waiter: threading.Thread | None = None
         self._is_silent = False
         self._complaint = ""
-        self._next_refresh = 0.0
+        self._next_refresh, self._gap = 0.0, _FIRST_GAP
 
     def show(self) -> None:
         level, self._newest_slot = host.level(), None
@@ -54,6 +56,7 @@ class NotebookView:
             yield
             return
         self._controls.aim_at(goal)
+        self._next_refresh, self._gap = 0.0, _FIRST_GAP
         if host.is_unattended():
             with self._shown_at_the_end():
                 yield
@@ -136,7 +139,7 @@ class NotebookView:
         return [dashboard for level, dashboard in list(self._dashboards.items()) if level in levels]
 
     def _update(self, from_the_start: bool = False) -> None:
-        self._next_refresh = time.monotonic() + _REFRESH_EVERY
+        self._next_refresh, self._gap = time.monotonic() + self._gap, min(2 * self._gap, _LONGEST_GAP)
         # A canvas that asks for everything may be about to come back into sight.
         for dashboard in list(self._dashboards.values()) if from_the_start else self._in_sight():
             dashboard.update(self._run, from_the_start=from_the_start, **self._abilities())
@@ -175,7 +178,7 @@ class NotebookView:
             "canvas" in self._dashboards and "press" in message and self._inspectors.console.is_open
         )
         if self._controls and "press" in message and not is_debugging:
-            self._complaint = ""
+            self._complaint, self._gap = "", _FIRST_GAP
             try:
                 self._controls.press(message["press"], message.get("value", ""))
             except (ValueError, RuntimeError) as refusal:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 _SHARE = 0.025  # of the time, which training would otherwise have
 _FIRST_AFTER, _LEAST_GAP = 2.0, 1.0  # seconds
-_WORDS_EVERY = 1.0  # seconds
 _SMOOTHED_OVER = 20  # steps
 
 
@@ -60,7 +59,6 @@ class Stills:
         self._run, self._painter = run, painter
         self._words, self._picture = Output(), Output()
         self._has_picture = False
-        self._next_words = 0.0
 
     def show(self, with_picture: bool) -> None:
         if self._run.state != "running":  # earlier cells keep what they have shown
@@ -72,12 +70,10 @@ class Stills:
 
     def refresh(self, with_picture: bool) -> None:
         """The words are cheap, and not every front end can hide them beneath a dashboard."""
-        if time.monotonic() >= self._next_words:
-            self._next_words = time.monotonic() + _WORDS_EVERY
-            self._words.replace(words(words_of(self._run)))
-            if with_picture and self._has_picture:
-                self._painter.paint_if_due()
-                self._picture.replace(picture(self._painter.png))
+        self._words.replace(words(words_of(self._run)))
+        if with_picture and self._has_picture:
+            self._painter.paint_if_due()
+            self._picture.replace(picture(self._painter.png))
 
     def finish(self) -> None:
         self._words.replace(words(words_of(self._run)))

@@ -20,7 +20,7 @@ class LoaderReader(Reader):
 
     def item(self, request: Request, index: int) -> Any:
         """A data set with `__getitems__` reads a batch at once, and may pad or mix its samples there."""
-        if not reads_together(self.dataset):
+        if not self._reads_together:
             return self.dataset[index]
         if self._together[0] != (key := [request.step, *request.indices]):
             self._together = key, self._read_together(request)
@@ -31,6 +31,10 @@ class LoaderReader(Reader):
     def batch_stages(self) -> list[Stage]:
         """Many a collate function gives `None` for a batch that its loop is to pass over."""
         return [Stage(COLLATE, self.collate or default_collate, False, must_return=False)]
+
+    @cached_property
+    def _reads_together(self) -> bool:
+        return reads_together(self.dataset)
 
     def _read_together(self, request: Request) -> dict[int, Any]:
         """Empty if that raises, so that each is read alone and the error is the culprit's."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +30,10 @@ def seed_globals(seed: int) -> None:
 @contextmanager
 def globals_kept() -> Iterator[None]:
     """Leaves the global CPU generators as it found them."""
-    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    python, cpu = random.getstate(), torch.get_rng_state()
+    numpy: Any = np.random.get_state(legacy=False)
+    if "key" in numpy["state"]:  # NumPy takes it in number by number, which is far quicker from a list
+        numpy["state"]["key"] = numpy["state"]["key"].tolist()
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ..training.gradients import norm_of
+from ..training.gradients import norm_of, norm_on_the_host
 
 
 class UnsoundError(ArithmeticError):
@@ -24,7 +24,8 @@ def updates_guarded(model: nn.Module, report: Callable[[float, float], object]) 
     def check(optimizer: Any) -> None:
         grads = [weight.grad for weight in _weights_of(optimizer) if weight.grad is not None]
         dense = [grad for grad in grads if not grad.is_sparse]
-        norm = norm_of(dense, torch.device("cpu")).item()
+        is_on_the_host = not dense or dense[0].is_cpu
+        norm = norm_on_the_host(dense) if is_on_the_host else norm_of(dense, dense[0].device).item()
         if not math.isfinite(norm) and not all(grad.isfinite().all() for grad in dense):
             raise UnsoundError("a gradient is not finite")
         report(float(optimizer.param_groups[0].get("lr") or 0), norm)
