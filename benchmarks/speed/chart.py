@@ -13,7 +13,7 @@ from .long_run import run_at
 def refreshes(setting: Setting) -> Iterator[Line]:
     places = setting.size((1000, 10**6), (1000, 3000))
     for step, (ours, theirs) in zip(
-        places, in_a_cell(at_each, places, setting.size(4000, 2000)), strict=True
+        places, in_a_cell(at_each, places, setting.size(15_000, 2000)), strict=True
     ):
         yield Line(
             f"Kernel time per chart refresh, from step {step:,}",

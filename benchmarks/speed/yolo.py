@@ -1,11 +1,13 @@
 """YOLOv3-tiny's images a second."""
 
 import tempfile
+import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 import torch
 from torch.utils.data import Subset
+from torch.utils.flop_counter import FlopCounterMode
 
 import batchscope as bs
 
@@ -52,7 +54,24 @@ def throughput(setting: Setting) -> Iterator[Line]:
                 least=least,
                 note=note,
             )
+    yield _ceiling(tasks[1].model, seconds["theirs"])
     yield from precisions.skipped(MEASURE)
+
+
+def _ceiling(model, their_seconds: list[float]) -> Line:
+    """The speed if a step were nothing but its convolutions' arithmetic, at the cores' best rate."""
+    with FlopCounterMode(display=False) as counter:
+        model(torch.rand(cells.BATCH, 3, cells.SIZE, cells.SIZE)).sum().backward()
+    matrix = torch.rand(2048, 2048)
+    rate = 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=20))
+    least = counter.get_total_flops() / rate
+    return Line(
+        "Its ceiling in fp32, against Ultralytics",
+        figure([cells.BATCH / least], "images/s"),
+        results=[seconds / least for seconds in their_seconds],
+        note=f"{counter.get_total_flops() / cells.BATCH / 1e9:.1f} GFLOP an image, at the "
+        f"{rate / 1e9:.0f} GFLOP/s of one large matrix product.",
+    )
 
 
 def _network_alone(task, precision: str, clock: Clock) -> Loop:

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -11,12 +12,18 @@ import psutil
 from .notices import bytes_text
 
 _CGROUP = Path("/sys/fs/cgroup")
+_process = cache(psutil.Process)
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers("cpu/cpu.cfs_period_us")
     return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+
+
+def resident_memory() -> int:
+    """This process's bytes."""
+    return _process(os.getpid()).memory_info().rss
 
 
 def memory() -> tuple[int, int]:

@@ -38,11 +38,14 @@ class Dashboard(Widget):
             if from_the_start:
                 self._courier.start_over()
             status = {**status_of(run), **status}
+            # Sending is most of what a refresh costs, so while it trains one message does for both.
+            rides_along = status["state"] == self.status.get("state") == "running"
             for message, buffers in self._courier.parcels(status["step"]):
-                self.send(message, buffers)
+                self.send({**message, "status": status} if rides_along else message, buffers)
             if (evaluation := run.history.latest("eval_seconds")) != self._exhibited:
                 self._exhibited, self.exhibits = evaluation, exhibits_of(run)
-            self.status = status
+            if not rides_along:
+                self.status = status
 
     def sketch(self, run: BaseRun) -> None:
         history = run.history

@@ -60,7 +60,7 @@ def card_of(fault: Fault) -> dict[str, Any]:
 
 
 def ranks_table(run: BaseRun) -> list[list[str]]:
-    if len(ranks := run.ranks) < 2:
+    if not run._may_have_ranks or len(ranks := run.ranks) < 2:
         return []
     more = [[f"and {len(ranks) - _MOST_RANKS:,} more"]] * (len(ranks) > _MOST_RANKS)
     return [HEADS, *(rank.cells() for rank in most_telling(ranks, _MOST_RANKS)), *more]

@@ -151,6 +151,11 @@ class BaseRun(ABC):
         return []
 
     @property
+    def _may_have_ranks(self) -> bool:
+        """If not, a view need not read the pulses from the disk."""
+        return True
+
+    @property
     def _is_shown(self) -> bool:
         return True
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..nested import leaves, mapped
 from ..notices import warn
 from ..reading.seeds import globals_kept, seed_globals
+from ..resources import resident_memory
 
 _AUTOCAST = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -55,9 +56,7 @@ class Hardware:
             return torch.cuda.memory_reserved(self.device)
         if self.device.type == "mps":
             return torch.mps.driver_allocated_memory()
-        import psutil
-
-        return psutil.Process().memory_info().rss
+        return resident_memory()
 
     def is_ruined(self) -> bool:
         """After an assert in a CUDA kernel, every call in this process fails."""

@@ -342,6 +342,10 @@ class Run(BaseRun):
             **pace(self.history, step, steps, order.epoch_size / order.steps_per_epoch),  # type: ignore[arg-type]
         )
 
+    @property
+    def _may_have_ranks(self) -> bool:
+        return self._driver.ranks > 1
+
     def evaluate(self, data: Any = None, *, which: str = "last") -> dict[str, Any]:
         """Scores the weights that `weights(which)` gives, on `data` or else on the task's `val`."""
         check_which(which)

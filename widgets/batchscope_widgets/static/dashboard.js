@@ -88,7 +88,11 @@ export default () => {
   function initialize({ model }) {
     curves.takeOutline(model.get("outline"));
     model.on("change:outline", () => curves.takeOutline(model.get("outline")));
-    model.on("msg:custom", (parcel, buffers) => parcel.series && curves.takeParcel(parcel, buffers));
+    model.on("msg:custom", (parcel, buffers) => {
+      if (!parcel.series) return;
+      curves.takeParcel(parcel, buffers);
+      if (parcel.status) model.set("status", parcel.status);
+    });
     model.send({ ask: "everything" });
   }
 
