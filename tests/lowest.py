@@ -6,7 +6,11 @@ from pathlib import Path
 
 # The oldest kernel that hosts are known to run. The engine needs neither, so pyproject.toml has no bound.
 KERNEL = ["ipykernel>=6.17", "ipython>=7.34"]
-CAPS = ["pyarrow<18"]  # recent ones refuse NumPy 1 on import, but don't tell pip
+# Later ones break the old libraries, and don't tell pip.
+CAPS = [
+    "pyarrow<18",  # refuses NumPy 1 on import
+    "protobuf<7",  # refuses the booleans that onnxscript 0.2 writes
+]
 EXTRAS = ["demo", "onnx", "tensorboard", "transformers", "test"]
 LEFT_OUT = {
     "albumentations",  # needs a newer NumPy and OpenCV; its tests skip

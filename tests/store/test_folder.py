@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 import batchscope as bs
 from batchscope.store.journal import Journal
-from toys import noisy_run, outcome, trained
+from toys import noisy_run, outcome, seeded, trained
 
 FORMATS = Path(__file__).parent / "formats"
+KEPT_BY_DROPOUT = [2, 6, 7, 9, 10, 11, 12, 14, 15]  # under the torch that wrote format 1
 
 
 def test_a_folder_of_format_1_opens_and_trains_on_to_the_same_end():
@@ -19,7 +20,12 @@ def test_a_folder_of_format_1_opens_and_trains_on_to_the_same_end():
     shutil.copytree(FORMATS / "1", "old")
     saved = bs.open_run("old")
     assert (saved.state, saved.step, len(saved.history["val_loss"])) == ("paused", 7, 2)
+    losses = saved.history["loss"].values.tolist()
     resumed = trained(noisy_run(folder="old", resume=True))
+    assert (resumed.step, resumed.history["loss"].values[:7].tolist()) == (12, losses)
+    assert resumed.batch(3).warnings == ()
+    if seeded(lambda: torch.dropout(torch.ones(16), 0.5, True)).nonzero()[:, 0].tolist() != KEPT_BY_DROPOUT:
+        return  # this build of torch draws other masks, so a new run is another run
     # Not bit for bit: another processor, or another torch, rounds differently.
     torch.testing.assert_close(
         outcome(resumed.folder)["history"],

@@ -104,7 +104,7 @@ def test_a_failing_transform_is_named_with_its_sample_and_can_be_replaced(worker
         return sample
 
     run = bs.Run(plain_task(transforms=[fragile]), epochs=1, batch_size=4, workers=workers)
-    with pytest.raises(bs.TrainingError, match=r"(?s)index 28.*sample 13.*in stage fragile") as caught:
+    with pytest.raises(bs.TrainingError, match=r"(?s)sample 13.*index 28.*in stage fragile") as caught:
         run.train()
     assert isinstance(caught.value.__cause__, IndexError)
     run.task.transforms.clear()

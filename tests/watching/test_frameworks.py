@@ -116,6 +116,7 @@ def test_a_trainer_that_streams_with_a_callback_added_twice():
 
 
 def test_a_trainer_that_resumes_in_mid_epoch_knows_its_samples_from_the_next():
+    pytest.importorskip("transformers", "4.47")  # before it, a Trainer can't resume under torch 2.6
     trainer = trainer_of(texts(), max_steps=5, save_strategy="steps", save_steps=3)
     trainer.add_callback(watcher := bs.callbacks.Transformers(trainer, "run"))
     trainer.train()
