@@ -31,10 +31,8 @@ ROWS = {
     "ap-nano": "accuracy.their_nano",
     "ap-ours": "accuracy.ours",
 }
-GROUPS = {
-    "quick": [row for row in ROWS if not row.startswith(("ap-", "memory-"))],
-    "ap": [row for row in ROWS if row.startswith("ap-")],
-}
+_SLOW = [row for row in ROWS if row.startswith(("memory-", "ap-"))]
+GROUPS = {"quick": [row for row in ROWS if row not in _SLOW], "slow": _SLOW}
 
 
 def measure(row: str, setting: Setting) -> None:
@@ -51,7 +49,7 @@ def measure(row: str, setting: Setting) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rows", nargs="*", help=f"Of: {' '.join([*ROWS, *GROUPS])}. Left out: quick and ap.")
+    parser.add_argument("rows", nargs="*", help=f"Of: {' '.join([*ROWS, *GROUPS])}. Left out: all.")
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"), help="for logs and kept results")
     parser.add_argument("--smoke", action="store_true", help="only try the rows: the figures mean nothing")
     options = parser.parse_intermixed_args()
