@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import batchscope as bs
 from batchscope.detection.base import unframed
 from batchscope.detection.batches import Collate
-from batchscope.detection.samples import weights_of
+from batchscope.detection.samples import Sample, weights_of
 from batchscope.detection.transforms import (
     Colour,
     Crop,
@@ -22,7 +22,7 @@ from batchscope.detection.transforms import (
     MultiScale,
     Shrink,
 )
-from batchscope.reading.stages import Stage
+from batchscope.reading.stages import Context, Stage
 from scenes import scene
 
 MOVING = [
@@ -146,3 +146,14 @@ def test_scaling_down_skips_no_pixels(size):
     small = Shrink(size)(bs.detection.Sample(stripes, [], [])).image
     assert small.shape == (size, size, 3)
     assert np.abs(small[:, :-1].astype(int) - 100).max() < 15
+
+
+def test_brightening_leaves_a_pale_object_its_colour():
+    pale = Sample(
+        np.full((4, 4, 3), (240, 200, 220), np.uint8), np.zeros((0, 4), np.float32), np.zeros(0, int)
+    )
+    stage = Colour(hue=0, saturation=0, value=0.5)
+    contexts = (Context((seed,), 0, None) for seed in range(20))
+    pixels = np.array([stage(pale, context).image[0, 0] for context in contexts])
+    assert pixels[:, 0].min() < 200 < 255 == pixels[:, 0].max()
+    np.testing.assert_allclose(pixels[:, 1] / pixels[:, 0], 200 / 240, atol=0.01)

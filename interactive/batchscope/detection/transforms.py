@@ -75,8 +75,9 @@ class Colour(_Sometimes):
         # As one matrix, which turns colours about the grey axis: a tenth of the time of going through HSV.
         angle = 2 * math.pi * hue
         turned = math.cos(angle) * _TO_CHROMA + math.sin(angle) * _QUARTER_TURN
-        matrix = max(1 + value, 0) * (_TO_GREY + max(1 + saturation, 0) * turned)
-        return replace(sample, image=cv2.transform(sample.image, matrix))
+        matrix = np.clip(1 + value, 0, 1) * (_TO_GREY + max(1 + saturation, 0) * turned)
+        image = cv2.transform(sample.image, matrix)
+        return replace(sample, image=_brightened(image, 1 + value) if value > 0 else image)
 
 
 @dataclass(kw_only=True)
@@ -164,6 +165,15 @@ class Letterbox:
 
     def __call__(self, sample: Sample) -> Sample:
         return _fitted(sample, self.size, self.size)
+
+
+def _brightened(image: Pixels, gain: float) -> Pixels:
+    """A pixel stops once one channel is full, as in HSV. To clip each would wash pale objects out."""
+    import cv2
+
+    red, green, blue = cv2.split(image)
+    full = cv2.max(cv2.max(red, green), cv2.max(blue, np.full_like(blue, round(255 / gain))))
+    return cv2.divide(image, cv2.merge([full] * 3), scale=255)
 
 
 def _fitted(sample: Sample, width: int, height: int) -> Sample:
