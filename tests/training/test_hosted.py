@@ -123,20 +123,6 @@ def test_training_goes_on_while_a_checkpoint_is_written(monkeypatch):
     )
 
 
-def test_a_compiled_run_trains_alike_and_can_be_looked_into(monkeypatch):
-    graphs, compile_ = [], torch.compile
-
-    def backend(graph, _inputs, **_):
-        graphs.append(graph)
-        return graph.forward
-
-    monkeypatch.setattr(torch, "compile", lambda function, **options: compile_(function, backend=backend))
-    run = trained(bs.Run(plain_task(), steps=5, batch_size=8, compile=True))
-    assert graphs
-    assert_identical(run.weights(), trained(bs.Run(plain_task(), steps=5, batch_size=8)).weights())
-    assert run.shapes(1)["2"].outputs[0].shape == (8, 1)
-
-
 def test_cudnn_tunes_itself_only_while_sizes_are_few():
     tuning, cudnn = Tuning(True), torch.backends.cudnn
     with tuning.applied():

@@ -1,10 +1,10 @@
 """The model and all that changes with it. A step is `backward`, then `update`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,7 +62,7 @@ class Learner:
         self._everything = [*self.model.parameters(), *self.outside]
         self._halted: Tensor | None = None
         self._gradients_seen = 0
-        self._as_it_trains = lru_cache(maxsize=1)(_compiled) if recipe.compile else lambda loss: loss
+        self._compiled_call = _compiled_call() if recipe.compile else None
 
     def is_current(self, task: Task) -> bool:
         """False once the model, or a layer of it, has been replaced."""
@@ -92,8 +92,9 @@ class Learner:
     def losses(self, part: Part, seed: int) -> Losses:
         data = self.task.to_device(part.data, self.hardware.move)
         self.hardware.seed(seed)
+        loss = partial(self._compiled_call, self.task.loss) if self._compiled_call else self.task.loss
         with self.hardware.autocast():
-            return call_loss(self._as_it_trains(self.task.loss), self.model, data, len(part.indices))
+            return call_loss(loss, self.model, data, len(part.indices))
 
     def update(self, outcome: Outcome, step: int, rate: float) -> None:
         """Applies the gradients, unless this step or an earlier one was unsound."""
@@ -212,6 +213,6 @@ class Learner:
             self.average.update(step, unless=halted)
 
 
-def _compiled(loss: Any) -> Any:
+def _compiled_call() -> Callable[..., Any]:
     """The model itself stays as it is for the inspectors, whose dropout must draw the same numbers."""
-    return torch.compile(lambda model, batch: loss(model, batch), options={"fallback_random": True})
+    return torch.compile(lambda loss, model, batch: loss(model, batch), options={"fallback_random": True})
