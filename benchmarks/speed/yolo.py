@@ -36,7 +36,7 @@ def throughput(setting: Setting) -> Iterator[Line]:
                 tasks[0], epochs=30, batch_size=cells.BATCH, device="cpu", **options
             ).train
             loops[f"{precision} alone"] = _network_alone(tasks[1], precision, clock)
-        seconds = clock.in_turns(loops, *setting.size((5, 6, 1), (1, 1, 0)))
+        seconds = clock.in_turns(loops, *setting.size((11, 8, 2), (1, 1, 0)))
     speeds = {
         name: figure([cells.BATCH / each for each in times], "images/s") for name, times in seconds.items()
     }
