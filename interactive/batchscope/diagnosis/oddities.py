@@ -1,7 +1,7 @@
 """What sets a sample apart from its peers, and the stage from which that was so."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..reading.reader import READ
 from ..reading.walk import Stop
 from ..values.boxes import Boxes, find_boxes, names_boxes
 from ..values.fields import Field, fields_of
+from ..values.images import image_in
 from .overflows import holders_of
 
 # The more likely cause first.
@@ -50,8 +51,9 @@ def origins(
 ) -> list[Origin]:
     """Of each oddity that lasts to the end of `stops`. `peers` are the walks of samples that pass."""
     usual, lasting = by_stage(peers), dict[str, Origin]()
+    of_images = have_images([stops, *peers])
     for key, stop in keyed(stops):
-        boxes, *others = find_boxes([stop.after, *usual[key]], needs_image=False)
+        boxes, *others = possible_boxes([stop.after, *usual[key]], of_images)
         found = {oddity.kind: oddity for oddity in _of_fields(stop.after, usual[key], boxes, wrong_value)}
         if boxes is not None and are_boxes([boxes, *others]):
             found.update((oddity.kind, oddity) for oddity in of_boxes(boxes))
@@ -79,6 +81,19 @@ def by_stage(walks: Sequence[Sequence[Stop]]) -> defaultdict[tuple[str, int], li
         for key, stop in keyed(stops):
             values[key].append(stop.after)
     return values
+
+
+def have_images(walks: Iterable[Sequence[Stop]]) -> bool:
+    """At any stage, since some get the boxes without their image."""
+    return any(image_in(stop.after) is not None for stops in walks for stop in stops)
+
+
+def possible_boxes(samples: Sequence[Any], of_images: bool) -> list[Boxes | None]:
+    """Without images it takes a name: prices, or a sensor's channels, can be sound boxes by their numbers."""
+    return [
+        boxes if boxes is not None and (of_images or names_boxes(boxes.field)) else None
+        for boxes in find_boxes(samples, needs_image=False)
+    ]
 
 
 def are_boxes(found: Sequence[Boxes | None]) -> bool:

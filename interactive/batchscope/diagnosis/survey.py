@@ -4,11 +4,11 @@ import numpy as np
 
 from ..reading.order import Slot
 from ..reading.walk import Stop
-from ..values.boxes import find_boxes, names_boxes
+from ..values.boxes import names_boxes
 from ..values.fields import as_array, parts_of
 from .emptiness import emptied
 from .fault import Fault
-from .oddities import BOX_KINDS, are_boxes, by_stage, keyed, of_boxes, origins
+from .oddities import BOX_KINDS, are_boxes, by_stage, have_images, keyed, of_boxes, origins, possible_boxes
 from .report import Findings
 from .trial import Trial
 
@@ -85,8 +85,9 @@ class Survey:
 
     def _with_bad_boxes(self, trial: Trial, walks: Walks) -> set[Slot]:
         suspects: set[Slot] = set()
+        of_images = have_images(walks.values())
         for key, samples in by_stage(list(walks.values())).items():
-            if are_boxes(found := find_boxes(samples, needs_image=False)):
+            if are_boxes(found := possible_boxes(samples, of_images)):
                 owners = [slot for slot, stops in walks.items() if key in dict(keyed(stops))]
                 tables = dict(zip(owners, found, strict=True))
                 suspects |= {slot for slot, boxes in tables.items() if boxes and any(of_boxes(boxes))}

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..reachable import reachable
-from .fields import as_array
+from .fields import as_array, parts_of
 
 Norm = tuple[np.ndarray, np.ndarray]  # the mean and the deviation of each channel
 
@@ -37,6 +37,10 @@ def as_image(value: Any) -> np.ndarray | None:
         return None
     array = array if array.shape[2] < array.shape[0] else array.transpose(1, 2, 0)
     return array if min(array.shape[:2]) >= _LEAST_SIDE else None
+
+
+def image_in(sample: Any) -> np.ndarray | None:
+    return next((image for _, part in parts_of(sample) if (image := as_image(part)) is not None), None)
 
 
 def norms_in(roots: Iterable[object]) -> list[Norm]:
