@@ -1,6 +1,8 @@
 import os
+import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -18,7 +20,10 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def _on_its_own(tmp_path, monkeypatch, request):
-    """Each test works in an empty folder, and on the CPU unless it is marked `cuda`."""
+    """Each test works in an empty folder, from one seed, and on the CPU unless it is marked `cuda`."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("batchscope.detection.folders.archives.user_cache_path", lambda _: tmp_path / "cache")
     torch.set_num_threads(1)
