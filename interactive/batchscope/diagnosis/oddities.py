@@ -11,8 +11,8 @@ from ..notices import shape_text
 from ..reading.reader import READ
 from ..reading.walk import Stop
 from ..values.boxes import Boxes, find_boxes, names_boxes
-from ..values.fields import Field, fields_of
-from ..values.images import image_in
+from ..values.fields import Field, fields_of, parts_of
+from ..values.images import image_among
 from .overflows import holders_of
 
 # The more likely cause first.
@@ -85,7 +85,7 @@ def by_stage(walks: Sequence[Sequence[Stop]]) -> defaultdict[tuple[str, int], li
 
 def have_images(walks: Iterable[Sequence[Stop]]) -> bool:
     """At any stage, since some get the boxes without their image."""
-    return any(image_in(stop.after) is not None for stops in walks for stop in stops)
+    return any(image_among(parts_of(stop.after)) is not None for stops in walks for stop in stops)
 
 
 def possible_boxes(samples: Sequence[Any], of_images: bool) -> list[Boxes | None]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .fields import as_array, parts_of
-from .images import image_in
+from .images import image_among
 
 _FORMATS = ("xyxy", "cxcywh", "xywh")
 _UNKNOWN = (np.inf, np.inf)
@@ -76,7 +76,8 @@ def names_boxes(field: str) -> bool:
 
 
 def _candidate(sample: Any, needs_image: bool) -> _Candidate | None:
-    parts, image = dict(parts_of(sample)), image_in(sample)
+    parts = dict(parts_of(sample))
+    image = image_among(parts.items())
     if image is None and needs_image:
         return None
     for name in sorted(parts, key=lambda name: not names_boxes(name)):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..reachable import reachable
-from .fields import as_array, parts_of
+from .fields import as_array
 
 Norm = tuple[np.ndarray, np.ndarray]  # the mean and the deviation of each channel
 
@@ -39,8 +39,8 @@ def as_image(value: Any) -> np.ndarray | None:
     return array if min(array.shape[:2]) >= _LEAST_SIDE else None
 
 
-def image_in(sample: Any) -> np.ndarray | None:
-    return next((image for _, part in parts_of(sample) if (image := as_image(part)) is not None), None)
+def image_among(parts: Iterable[tuple[str, Any]]) -> np.ndarray | None:
+    return next((image for _, part in parts if (image := as_image(part)) is not None), None)
 
 
 def norms_in(roots: Iterable[object]) -> list[Norm]:
