@@ -21,6 +21,7 @@ ROWS = {
     "step": "steps.in_a_script",
     "watch": "steps.watched",
     "monitors": "monitors.shares",
+    "sample-losses": "monitors.sample_losses",
     "dashboard": "dashboard.short_steps",
     "dashboard-50ms": "dashboard.long_steps",
     "yolo": "yolo.throughput",

@@ -1,4 +1,4 @@
-"""The time that findings and layer statistics add to a run, timed inside their own methods."""
+"""The time that findings, layer statistics and the samples' losses add to a run, timed in their own code."""
 
 import multiprocessing
 import tempfile
@@ -11,11 +11,14 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
+from batchscope.optim import loss_accumulator
 from batchscope.session.monitoring.finding_monitor import FindingMonitor
 from batchscope.session.monitoring.layer_monitor import LayerMonitor
 from batchscope.session.monitoring.layer_step import LayerStep
 from batchscope.session.session import Session
+from batchscope.store.journal import StepDetails
 from batchscope.watching.gradient_probe import GradientProbe
+from batchscope.watching.loop import WatchedLoop
 from batchscope.watching.loop_observer import LoopObserver
 
 from .lines import ResultRow, Setting, figure
@@ -31,6 +34,18 @@ _FIRST_STEPS = 25  # in which the code is loaded, and the checks that need passe
 
 _MONITORS = (LayerMonitor, FindingMonitor, LoopObserver, GradientProbe)
 _HOOKS = ("_before_any_update", "_before", "_after")  # the private methods that torch calls
+_MONITORING = [
+    (kind, name)
+    for kind in _MONITORS
+    for name, method in vars(kind).items()
+    if callable(method) and (name in _HOOKS or not name.startswith("_"))
+]
+# From the loss's graph to the journal's line.
+_RECORDING_LOSSES = [
+    (loss_accumulator, "losses_by_sample"),
+    (WatchedLoop, "_before_backward"),
+    (StepDetails, "_losses_text"),
+]
 _READS = {
     torch.Tensor: "item tolist numpy cpu equal allclose __bool__ __float__ __int__ __index__ __array__",
     torch: "equal allclose is_nonzero",
@@ -38,9 +53,10 @@ _READS = {
 
 
 class Meter:
-    """Takes the thread's CPU time for each step of one run: inside the monitors, and in all."""
+    """Takes the time of each step of one run: inside some functions, and in all."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.thread_time) -> None:
+        self._clock = clock
         self.added, self.ends, self.is_inside = [0.0], list[float](), False
 
     @property
@@ -48,29 +64,27 @@ class Meter:
         return len(self.ends)
 
     @contextmanager
-    def timing(self) -> Iterator[None]:
+    def timing(self, functions: list[tuple[Any, str]]) -> Iterator[None]:
         def record_step(*arguments: Any, record: Callable = Session.record_step) -> None:
             record(*arguments)
-            self.ends.append(time.thread_time())
+            self.ends.append(self._clock())
             self.added.append(0.0)
 
         with ExitStack() as patches:
             patches.enter_context(patch.object(Session, "record_step", record_step))
-            for kind in _MONITORS:
-                for name, method in vars(kind).items():
-                    if callable(method) and (name in _HOOKS or not name.startswith("_")):
-                        patches.enter_context(patch.object(kind, name, self._timed(method)))
+            for owner, name in functions:
+                patches.enter_context(patch.object(owner, name, self._timed(getattr(owner, name))))
             yield
 
     def _timed(self, method: Callable) -> Callable:
-        def timed(*arguments: Any) -> Any:
+        def timed(*arguments: Any, **named: Any) -> Any:
             if self.is_inside:
-                return method(*arguments)
-            self.is_inside, started = True, time.thread_time()
+                return method(*arguments, **named)
+            self.is_inside, started = True, self._clock()
             try:
-                return method(*arguments)
+                return method(*arguments, **named)
             finally:
-                self.added[-1] += time.thread_time() - started
+                self.added[-1] += self._clock() - started
                 self.is_inside = False
 
         return timed
@@ -98,6 +112,25 @@ def shares(setting: Setting) -> Iterator[ResultRow]:
         measure = f"Ordinary steps of `{driver}` in which they read a tensor, of {steps:,}"
         note = f"{len(expected)} steps record the layers or run checks."
         yield ResultRow(measure, results=[len(reading - expected)], unit="steps", most=0, note=note)
+
+
+def sample_losses(setting: Setting) -> Iterator[ResultRow]:
+    rounds, steps = setting.size((5, 3000), (1, 2 * _FIRST_STEPS))
+    for driver in DRIVERS:
+        added, rest = [], []
+        for _ in range(rounds):
+            # The thread's clock is a system call, which would be a fifth of what is timed.
+            _train(meter := Meter(time.perf_counter), driver, MlpLoops(), steps, _RECORDING_LOSSES)
+            added.append(np.mean(meter.added[_FIRST_STEPS:]))
+            rest.append(np.mean(np.diff(meter.ends[_FIRST_STEPS:])) - added[-1])
+        yield ResultRow(
+            f"Recording each sample's cross entropy, in `{driver}` with a 1 ms step",
+            figure(added, "µs", 1e6),
+            f"The rest of a step {figure(rest, 'ms', 1000)}",
+            list(100 * np.divide(added, rest)),
+            "%",
+            3.0,
+        )
 
 
 def steps_that_read(driver: str, steps: int) -> tuple[set[int], set[int]]:
@@ -131,6 +164,8 @@ def _timed_run(driver: str, hidden: tuple[int, ...], batch_size: int, steps: int
     return [first, later, (meter.ends[-1] - meter.ends[_FIRST_STEPS - 1] - later) / (steps - _FIRST_STEPS)]
 
 
-def _train(meter: Meter, driver: str, loops: MlpLoops, steps: int) -> None:
-    with tempfile.TemporaryDirectory() as folder, meter.timing():
+def _train(
+    meter: Meter, driver: str, loops: MlpLoops, steps: int, functions: list[tuple[Any, str]] = _MONITORING
+) -> None:
+    with tempfile.TemporaryDirectory() as folder, meter.timing(functions):
         (loops.run(folder).train if driver == "bs.Run" else loops.watched())(steps)

@@ -30,7 +30,7 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
     Losses that would have to be computed are left out unless `with_losses`, so that the pictures come first.
     """
     batch = shown if isinstance(shown, Batch) else None
-    losses = shown.losses if with_losses or not batch or batch.losses_are_recorded else None
+    losses = shown.losses if with_losses or not batch or not batch._losses_need_the_model else None
     order = hardest_first(losses).tolist() if by_loss and losses is not None else range(len(shown.samples))
     rows, paging = paginate(order, page, _SAMPLES_PER_PAGE)
     cards = [
@@ -45,7 +45,11 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
     return {
         **_position(batch),
         **paging,
-        "about": shown.about_losses if batch else f"{shown.title}. {shown.about_losses}",
+        "about": ""
+        if losses is None
+        else shown.about_losses
+        if batch
+        else f"{shown.title}. {shown.about_losses}",
         "warnings": shown.warnings,
         "cards": cards,
         "lossesPending": losses is None,

@@ -69,6 +69,13 @@ class Lightning(WatchCallback, Callback):
                 loop.log({"loss": logged["loss"]})
             loop.end_step()
 
+    def on_validation_batch_start(
+        self, trainer: Any, _module: Any, _batch: Any, number: int, dataloader_idx: int = 0
+    ) -> None:
+        if (loop := self._loop) and not trainer.sanity_checking:
+            batches = trainer.num_val_batches[dataloader_idx]
+            loop.session.note_evaluation(number, batches if batches < math.inf else 0)
+
     def on_validation_end(self, trainer: Any, _module: Any) -> None:
         if (loop := self._loop) and not trainer.sanity_checking:
             loop.log(_logged(trainer))

@@ -4,6 +4,7 @@ from functools import partial, wraps
 from typing import Any
 
 from transformers import TrainerCallback
+from transformers.trainer_utils import has_length
 
 from ..session.monitoring.layer_monitor import Interval
 from ..store.folder import PathLike
@@ -63,6 +64,11 @@ class Transformers(WatchCallback, TrainerCallback):
             loop.end_step()
 
     on_step_end = on_substep_end
+
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if loop := self._loop:
+            done, loader = loop.session.evaluated, given.get("eval_dataloader")
+            loop.session.note_evaluation(done[0] + 1 if done else 0, len(loader) if has_length(loader) else 0)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if loop := self._loop:

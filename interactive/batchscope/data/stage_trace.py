@@ -35,6 +35,7 @@ class StageRecord:
     works_in_place: bool = False
     function: Any = None
     call: int = 0  # the number of the stage's call within its trace
+    is_remainder: bool = False  # the stage has an earlier record, from before its inner transforms
 
     def __repr__(self) -> str:
         return f"<Stage: {self.title}>"
@@ -159,6 +160,7 @@ class StageTracer(RestoringBatchBuilder):
             own.after = given
             self.records.append(own)
             outer.record = StageRecord(own.name, own.within, None, on_batch=own.on_batch, call=own.call)
+            outer.record.is_remainder = True
         outer.has_parts = True
 
     def _close(self, stage: _RunningStage, result: Any, error: Any) -> None:

@@ -43,6 +43,9 @@ class DetectionTask(Task):
         """Returns the input size and the anchors, if the model has them."""
         return None
 
+    def _choices(self) -> dict[str, Any]:
+        return {"augment": self.transforms, "batch_transforms": self.batch_transforms}
+
     def scores(self, model: Any, batches: Iterable[Any]) -> dict[str, float]:
         """Computes COCO's AP, AP50 and AP75, in the pixels of the original images."""
         from .metrics.coco import CocoScores

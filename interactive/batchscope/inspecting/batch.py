@@ -14,9 +14,8 @@ from ..utils.messages import counted, error_text, listed, table
 from ..utils.snapshot import snapshot
 from ..values.boxes import Boxes, find_boxes
 from ..values.depiction import Depiction
-from ..values.fields import fields_of
 from .inspector import Inspector
-from .losses import CURRENT_WEIGHTS_NOTE, sample_losses
+from .losses import CURRENT_WEIGHTS_NOTE, loses_the_order, sample_losses
 from .rows import BatchRows
 
 
@@ -59,7 +58,7 @@ class Batch(Inspector):
     @property
     def losses_are_recorded(self) -> bool:
         """Whether `losses` were recorded at this step, and not computed with the current weights."""
-        return bool(self.is_original and self._recorded and self._recorded.sample_losses is not None)
+        return not self._why_not_recorded
 
     @cached_property
     def losses(self) -> np.ndarray:
@@ -93,7 +92,7 @@ class Batch(Inspector):
     def about_losses(self) -> str:
         if self.losses_are_recorded:
             return "Losses are as recorded at this step."
-        return f"{CURRENT_WEIGHTS_NOTE} {self._replay.caveat}".rstrip()
+        return f"{CURRENT_WEIGHTS_NOTE} {self._why_not_recorded} {self._replay.caveat}".rstrip()
 
     def _text(self) -> str:
         part = self._rebuilt.part
@@ -105,10 +104,30 @@ class Batch(Inspector):
             [
                 f"{self.title}: {counted(len(self.samples), 'sample')}. {self.about_losses}",
                 *self.warnings,
-                *(f"  {field}" for field in (fields_of(part.data)[:12] if part else ())),
+                *(f"  {field}" for field in (self._replay.field_types.summaries(part.data)[:12] if part else ())),
                 *table([("", "source", "loss", "mixed with"), *rows]),
             ]
         )
+
+    @property
+    def _losses_need_the_model(self) -> bool:
+        """Whether it takes a forward pass to compute the losses, or to check those that were recorded."""
+        return bool(self._recorded and self._recorded.losses_are_from_graph) or not self.losses_are_recorded
+
+    @cached_property
+    def _why_not_recorded(self) -> str:
+        recorded = self._recorded
+        if recorded is None:
+            return "This step has no record."
+        if not self.is_original:
+            return "Those of this step were for another batch."
+        if recorded.sample_losses is None or len(recorded.sample_losses) != len(self._spec.indices):
+            return "This step's loss could not be split by sample."
+        if recorded.losses_are_from_graph and loses_the_order(
+            self._replay, self._reader, self._spec, self._rebuilt
+        ):
+            return "The loss doesn't keep the batch's order, so those of this step can't be told apart."
+        return ""
 
     @cached_property
     def _boxes(self) -> Sequence[Boxes | None]:

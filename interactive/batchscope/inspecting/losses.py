@@ -1,5 +1,6 @@
-"""Computes each sample's own loss with the current weights."""
+"""Computes each sample's own loss with the current weights, and checks the order of those recorded."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -8,10 +9,11 @@ from ..data.rebuild import RebuiltBatch, rebuild
 from ..data.sampler import BatchSpec, Slot
 from ..replay.replay import Replay
 from ..task.loss import Losses
+from ..task.sample_losses import losses_by_sample
 from ..utils.errors import try_user_code
 from .rows import BatchRows
 
-CURRENT_WEIGHTS_NOTE = "Losses are worked out with the current weights."
+CURRENT_WEIGHTS_NOTE = "Losses are computed again, with the current weights."
 
 
 def sample_losses(
@@ -37,11 +39,36 @@ def sample_losses(
     return losses
 
 
-def _losses(replay: Replay, part: MicroBatch) -> Losses | None:
+def loses_the_order(replay: Replay, reader: Reader, spec: BatchSpec, rebuilt: RebuiltBatch) -> bool:
+    """Tells whether the losses that are read from the graph are in another order than the batch's rows.
+
+    They are if the model sorts its batch, or if time comes first and is as long as the batch. Rotating the
+    samples then gives the same losses, but to other samples. A random loss gives others, and tells nothing.
+    """
+    if len(rebuilt.slots) < 2:
+        return False
+    with replay.reading():
+        rotated = rebuild(reader, spec, [*rebuilt.slots[1:], rebuilt.slots[0]])
+    found = []
+    with replay.computing():
+        for batch in (rebuilt, rotated):
+            losses = batch.part and _losses(replay, batch.part, gradients=(True,))
+            if not losses or (values := losses_by_sample(losses, len(batch.slots))) is None:
+                return False
+            slots = BatchRows(replay, reader, batch).in_order(batch.slots)
+            by_slot = dict(zip(slots, values.tolist(), strict=True))
+            found.append(np.array([by_slot.get(slot, np.nan) for slot in rebuilt.slots]))
+            del losses  # its graph, before the next is made
+    tolerance = 1e-3 * np.ptp(found[0]) + 1e-5 * np.abs(found[0]).max()
+    are_the_same = np.abs(np.sort(found[0]) - np.sort(found[1])).max() <= tolerance
+    return bool(are_the_same and np.abs(found[0] - found[1]).max() > 10 * tolerance)
+
+
+def _losses(replay: Replay, part: MicroBatch, gradients: tuple[bool, ...] = (False, True)) -> Losses | None:
     """The micro-batch's losses in the first mode in which they can be computed, or `None`."""
     for prepare in (nn.Module.eval, disable_dropout_and_batch_stats):
         prepare(replay.model.train())
-        for with_gradients in (False, True):  # a loss with a gradient penalty needs them
+        for with_gradients in gradients:  # a loss with a gradient penalty needs them
             with try_user_code(), torch.set_grad_enabled(with_gradients):
                 return replay.losses(part, seed=0)
     return None

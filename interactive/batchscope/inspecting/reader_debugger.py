@@ -16,7 +16,6 @@ from ..utils.sample_ref import SampleRef
 from ..utils.snapshot import snapshot
 from ..values.changes import changes
 from ..values.depiction import Depiction
-from ..values.fields import fields_of
 from .batch import changed_batch_warning
 from .inspector import Inspector
 from .profile import Profile, profile_of
@@ -191,7 +190,7 @@ class ReaderDebugger(Inspector):
         if isinstance(record.after, Depiction):
             return list(record.after.text)
         if record.before is None or position == self._traced.collated_at:
-            return [str(field) for field in fields_of(record.after)[:12]]
+            return [str(field) for field in self._replay.field_types.summaries(record.after)[:12]]
         return drawn + changes(record.before, record.after, self._replay.field_types) or ["nothing"]
 
     def _go(self, step: int, sample: int | SampleRef, draws: int) -> None:

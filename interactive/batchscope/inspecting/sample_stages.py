@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,13 @@ from ..data.reader import Reader
 from ..data.sampler import BatchSpec
 from ..data.stage_trace import Call, StageRecord, StageTracer
 from ..replay.replay import Replay
+from ..values.boxes import find_boxes
 from ..values.depiction import Depiction
 from ..values.images import norm_of
 from .pdb_hooks import step_into
 from .rows import sample_order, try_rows_of
+
+_PEERS = 12
 
 
 class SampleStages:
@@ -43,12 +47,12 @@ class SampleStages:
     @cached_property
     def records(self) -> list[StageRecord]:
         """The records, and a last one for each picture that `Task.targets` gives of the sample."""
-        last = self._records[-1]
+        last, records = self._records[-1], list(map(_named, self._records))
         if self._batch is None or last.error:
-            return self._records
+            return records
         with self._replay.reading():
             shown = self._replay.task.targets(last.after, self._row)
-        return self._records + [
+        return records + [
             StageRecord(name, (), last.after, Depiction((picture,), tuple(text)), on_batch=True)
             for name, (picture, text) in shown.items()
         ]
@@ -65,8 +69,8 @@ class SampleStages:
         record, stages = self.records[position], [record.function for record in self.records]
         before = self._records[position - 1].after if position == self.collated_at else record.before
         return (
-            self._depict(before, position > self.collated_at, stages[:position]),
-            self._depict(record.after, record.on_batch, stages[: position + 1]),
+            self._depict(before, position > self.collated_at, stages[:position], position - 1),
+            self._depict(record.after, record.on_batch, stages[: position + 1], position),
         )
 
     def is_original(self) -> bool | None:
@@ -94,13 +98,26 @@ class SampleStages:
             else:
                 tracer.trace_sample(self._slot)
 
-    def _depict(self, value: Any, is_batch: bool, stages: list[Any]) -> Depiction:
+    def _depict(self, value: Any, is_batch: bool, stages: list[Any], position: int) -> Depiction:
         if value is None or isinstance(value, Depiction):
             return value or Depiction()
         if is_batch and (rows := try_rows_of(value, self._records[self.collated_at].before)):
             value = rows[self._row]
         is_normalised = is_batch or any(map(norm_of, stages))
-        return self._replay.depict([value], is_normalised=is_normalised)
+        (boxes,) = find_boxes([value], self._replay.field_types)
+        if boxes is not None and not boxes.is_certain:  # one sample's boxes often fit several formats
+            name = self._records[min(position, self.collated_at - 1)].name
+            peers = [record.after for trace in self._peers for record in trace if record.name == name]
+            boxes = find_boxes([value, *peers], self._replay.field_types)[0]
+        return self._replay.depict([value], boxes, is_normalised)
+
+    @cached_property
+    def _peers(self) -> list[list[StageRecord]]:
+        """The stages of a few other samples, from all over the dataset."""
+        size = len(self.reader.dataset)
+        indices = [index for index in range(0, size, -(-size // _PEERS)) if index not in self.reader.lethal]
+        with self._replay.reading():
+            return [StageTracer(self.reader, self._spec).trace_sample((index, index)) for index in indices]
 
     @cached_property
     def _row(self) -> int:
@@ -110,6 +127,11 @@ class SampleStages:
         rows = None if collated.error else try_rows_of(collated.after, collated.before)
         order = sample_order(self._replay, self.reader, rows, collated.before)
         return order.index(self._batch.slots.index(self._slot))
+
+
+def _named(record: StageRecord) -> StageRecord:
+    """Tells what a stage did after its inner transforms from what it did before them."""
+    return replace(record, name=f"end of {record.name}") if record.is_remainder else record
 
 
 class _Done(BaseException):

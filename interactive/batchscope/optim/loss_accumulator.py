@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..task.loss import Losses
 from ..task.normaliser import Normaliser, normaliser_of
+from ..task.sample_losses import losses_by_sample
 from ..utils.pytree import tree_map
 
 Key = tuple[str, str]  # a kind, and a name
@@ -27,6 +28,7 @@ class LossAccumulator:
     samples: int
     numbers: dict[Key, Tensor] = field(default_factory=dict)
     sample_losses: list[Tensor | None] = field(default_factory=list)  # for each micro-batch
+    are_from_graph: bool = False  # some of those were read from a scalar's graph
     count: Any = 0
     is_certain: bool = True  # that the weights are right
 
@@ -36,6 +38,7 @@ class LossAccumulator:
         for each in ranks:
             whole.count += each.count
             whole.sample_losses += each.sample_losses
+            whole.are_from_graph |= each.are_from_graph
             for key, value in each.numbers.items():
                 whole.numbers[key] = whole.numbers.get(key, 0) + value.float()
         return whole
@@ -46,7 +49,8 @@ class LossAccumulator:
         Args:
             by_samples: Whether to take the loss for a mean over samples, without reading its graph.
         """
-        self.sample_losses.append(losses.per_sample)
+        self.sample_losses.append(losses_by_sample(losses, samples))
+        self.are_from_graph |= not losses.is_per_sample
         terms = {LOSS: losses.total.detach()}
         terms.update((("term", name), value.detach()) for name, value in losses.terms.items())
         logged = {("logged", name): value for name, value in losses.logged.items()}

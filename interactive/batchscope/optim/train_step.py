@@ -33,6 +33,7 @@ class StepOutput:
     is_finite: Any  # a tensor, unless the host has waited for it
     overflowed: Tensor | None  # under fp16's loss scaling, which expects it now and then
     gradient_count: int
+    losses_are_from_graph: bool
     non_finite_rank: int | None = None  # the first whose own loss was not finite
 
 
@@ -100,7 +101,7 @@ class TrainStep:
             values = {key: value.item() for key, value in numbers.items()}  # each tensor op is 1% of a step
             values[GRAD_NORM] = gradients.norm_on_the_host(grads)
             is_finite = math.isfinite(values[LOSS] + values[GRAD_NORM])
-            return StepOutput(values, sample_losses, is_finite, None, len(grads))
+            return StepOutput(values, sample_losses, is_finite, None, len(grads), accumulator.are_from_graph)
         loss = numbers[LOSS]
         norm = numbers[GRAD_NORM] = gradients.norm_of(grads, loss.device)
         if self._clip:
@@ -111,7 +112,7 @@ class TrainStep:
             overflowed = loss.isfinite() & ~finite & (self.scaler.scale(torch.ones_like(norm)) > 1)
             finite = finite | overflowed
             self.scaler.update()
-        return StepOutput(numbers, sample_losses, finite, overflowed, len(grads))
+        return StepOutput(numbers, sample_losses, finite, overflowed, len(grads), accumulator.are_from_graph)
 
     def update(self, output: StepOutput, step: int, lr: float, groups: Groups | None) -> None:
         """Applies the gradients, unless this step or an earlier one was not finite."""

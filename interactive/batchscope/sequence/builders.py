@@ -21,6 +21,7 @@ from .formats.vectors import read_vectors
 from .models.design import Design
 from .models.networks import POOLINGS, build_network
 from .models.readers import ENCODERS, load_pretrained
+from .segmenting import compounds_in
 from .stages import Tokenise, Tokenizer, split
 from .tags import is_bio
 from .task import SequenceTask
@@ -107,6 +108,7 @@ def _build_task(
         spelling=bool(spelling),
         has_own_tokenizer=tokenizer is not None,
         vocabulary=json.dumps(words[: max_words and positive(max_words, "max_words")]),
+        compounds=json.dumps([] if encoder in ENCODERS else compounds_in(words)),
         features=json.dumps(sorted({name for example in examples for name in example.features or ()})),
     )
     if vocabulary is not None:
@@ -114,7 +116,9 @@ def _build_task(
     with preserve_rng():
         seed_globals(derive_seed(seed, "weights"))
         model = _build_network(design, vectors)
-    return SequenceTask(model, train, val, tokenise, list(map(len, texts)))
+    task = SequenceTask(model, train, val, tokenise, list(map(len, texts)))
+    task._vectors = None if vectors is None else os.fspath(vectors)
+    return task
 
 
 def _tokenize_all(train: Any, tokenise: Tokenise, model: str) -> list[Example]:

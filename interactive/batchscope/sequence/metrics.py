@@ -1,11 +1,15 @@
-"""Validation metrics: accuracy and macro F1 for a classifier, and entity-level F1 for a tagger."""
+"""Validation metrics: the loss, with accuracy and macro F1 for a classifier, or entity-level F1 for a tagger."""
 
 from collections import Counter
 from dataclasses import dataclass
 
+import torch
+from torch import Tensor
+
 from ..task.evaluation import Batches
 from ..values.confusion import Confusion, class_scores
 from .models.networks import Classifier, Tagger
+from .stages import NO_TARGET
 from .tags import entities
 
 _CONTEXT = 12  # tokens on either side
@@ -16,15 +20,17 @@ def classifier_metrics(model: Classifier, batches: Batches, confusion: Confusion
 
     Macro F1 is over the classes that occur or are predicted, as scikit-learn's is.
     """
+    losses = []
     for batch in batches:
-        predicted = model(batch).argmax(dim=1).tolist()
+        predicted = (logits := model(batch)).argmax(dim=1).tolist()
+        losses.append(model.loss(batch, logits)[batch.target != NO_TARGET])
         for sample, written, best in zip(batches.samples, batch.written, predicted, strict=True):
             confusion.add(str(written.label), str(model.design.classes[best]), sample, written)
     if not (scores := confusion.scores.values()):
         return {}
     right = round(sum(each.recall * each.support for each in scores))
     total = sum(each.support for each in scores)
-    return {"accuracy": right / total, "macro_f1": sum(each.f1 for each in scores) / len(scores)}
+    return {"accuracy": right / total, "macro_f1": sum(each.f1 for each in scores) / len(scores)} | _mean(losses)
 
 
 def tagger_metrics(model: Tagger, batches: Batches, confusion: Confusion) -> dict[str, float]:
@@ -33,8 +39,11 @@ def tagger_metrics(model: Tagger, batches: Batches, confusion: Confusion) -> dic
     Entities among tokens that were cut count as missed.
     """
     gold, found, right = Counter[str](), Counter[str](), Counter[str]()
+    losses = []
     for batch in batches:
-        for sample, written, tags in zip(batches.samples, batch.written, model.tags(batch), strict=True):
+        predicted = model.tags(batch, scores := model(batch))
+        losses.append(model.loss(batch, scores)[(batch.target != NO_TARGET).sum(dim=1) == batch.lengths])
+        for sample, written, tags in zip(batches.samples, batch.written, predicted, strict=True):
             wanted, given = set(entities(written.tags)), set(entities(tags))
             for counts, some in ((gold, wanted), (found, given), (right, wanted & given)):
                 counts.update(entity.kind for entity in some)
@@ -44,7 +53,13 @@ def tagger_metrics(model: Tagger, batches: Batches, confusion: Confusion) -> dic
         kind: class_scores(right[kind], found[kind], gold[kind]) for kind in sorted(gold | found)
     }
     whole = class_scores(right.total(), found.total(), gold.total())
-    return {"f1": whole.f1, "precision": whole.precision, "recall": whole.recall} if len(batches) else {}
+    return {"f1": whole.f1, "precision": whole.precision, "recall": whole.recall} | _mean(losses) if losses else {}
+
+
+def _mean(losses: list[Tensor]) -> dict[str, float]:
+    """Returns `val_loss`, which leaves out the samples with a label that the model doesn't have."""
+    known = torch.cat(losses)
+    return {"val_loss": known.mean().item()} if len(known) else {}
 
 
 @dataclass

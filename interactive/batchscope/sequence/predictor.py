@@ -11,7 +11,7 @@ from ..utils.pytree import tree_map
 from .examples import Example, Label, parse_example
 from .models.design import Design
 from .models.networks import Classifier, Tagger, build_network
-from .stages import TextBatch, Tokenise, Tokenizer, pad, split
+from .stages import TextBatch, Tokenise, Tokenizer, pad
 from .tags import Entity, entities, is_bio, repaired
 
 _BATCH_SIZE = 64
@@ -48,6 +48,10 @@ class Predictor:
     def __init__(self, model: Classifier | Tagger) -> None:
         self.model, self.classes = model, list(model.design.classes)
         self._encode = model.design.encode()
+
+    @property
+    def tokenise(self) -> Tokenise:
+        return Tokenise(self.model.design.segmenter)
 
     @classmethod
     def load(cls, description: Mapping[str, Any], weights: Mapping[str, Any]) -> "Predictor":
@@ -87,7 +91,7 @@ class Predictor:
             raise ValueError(
                 "This model was trained with a tokenizer of its own. Give it as `tokenizer=`, or give tokens."
             )
-        return self.answers(list(map(Tokenise(tokenizer or split), examples)))
+        return self.answers(list(map(Tokenise(tokenizer) if tokenizer else self.tokenise, examples)))
 
     @torch.no_grad()
     def answers(self, tokenised: Sequence[Example]) -> list[Any]:

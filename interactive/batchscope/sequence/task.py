@@ -52,6 +52,7 @@ class SequenceTask(Task):
         )
         self._tokenise, self._lengths = tokenise, lengths
         self._confusion: Confusion | None = None
+        self._vectors: str | None = None
 
     def recipe(self) -> Recipe:
         return Recipe(optimizer=self._adamw, schedule=_cosine, updates=Updates(clip=5), tuned=True)
@@ -69,8 +70,9 @@ class SequenceTask(Task):
 
     def answer(self, text: str) -> Depiction:
         """Shows the current model's prediction for a text."""
-        example = self._tokenise(Example(text))
-        (answer,) = Predictor(self.model).answers([example])
+        predictor = Predictor(self.model)
+        example = (self._tokenise if self.design.has_own_tokenizer else predictor.tokenise)(Example(text))
+        (answer,) = predictor.answers([example])
         return depict(self.val_transforms[-1](example), self.design.words.unknown, answer)
 
     def checks(self) -> Iterator[Fault | str]:
@@ -81,6 +83,9 @@ class SequenceTask(Task):
 
     def describe(self) -> Mapping[str, Any]:
         return asdict(self.design)
+
+    def _choices(self) -> dict[str, Any]:
+        return super()._choices() | {"vectors": self._vectors}
 
     def _evaluate(self, model: Any, batches: Any) -> dict[str, float]:
         confusion = Confusion(list(map(str, self.design.classes)))

@@ -7,7 +7,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..store.checkpoints import weights_in
+from ..store.checkpoints import check_which, weights_in
 from ..store.events import DismissEvent, FaultEvent, FindingEvent, SkipEvent
 from ..store.exhibits import Exhibit, load_exhibits
 from ..store.files import output_path
@@ -20,7 +20,7 @@ from ..utils.fault import Fault
 from ..utils.messages import warn
 from ..utils.model_lock import HoldsARun, all_model_locks
 from ..utils.sample_ref import SampleRef
-from .progress import Progress, course_of, progress_of
+from .progress import BEST, Progress, course_of, progress_of
 from .ranks import Rank, ranks_in
 from .view import Capabilities, View
 
@@ -42,8 +42,11 @@ if TYPE_CHECKING:  # these import torch or matplotlib, which `batchscope status`
 class BaseRun(HoldsARun, ABC):
     """What can be read from any run. Members with an underscore are for the views."""
 
+    _is_live = False  # it trains in this process, which tells its view of every change
+
     def __init__(self, folder: RunFolder, settings: Mapping[str, Any]) -> None:
         self._folder, self._settings = folder, settings
+        self._saved_best: tuple[list[int], int | None] = [], None
 
     @property
     @abstractmethod
@@ -173,9 +176,18 @@ class BaseRun(HoldsARun, ABC):
             Ranking(self._replay(), None if count is None else positive(count, "count"), split)
         )
 
-    def ask(self, text: str) -> "Depiction":
-        """Returns the model's answer, as the dashboard's box shows it. `str()` gives it as text."""
-        return self._replay().answer(text)
+    def ask(self, text: str, which: str = "last") -> "Depiction":
+        """Returns the model's answer, as the dashboard's box shows it. `str()` gives it as text.
+
+        Args:
+            which: "last" asks the model as it is, and "best" the checkpoint that `bs.load_model` loads.
+        """
+        check_which(which)
+        replay = self._replay()
+        if which == "best":
+            weights = self.weights("best")
+            replay.weights = lambda: weights
+        return replay.answer(text)
 
     def plot(self) -> "Figure":
         """Draws the curves as a matplotlib figure."""
@@ -208,6 +220,21 @@ class BaseRun(HoldsARun, ABC):
     @property
     def _model_description(self) -> dict[str, Any]:
         return (self._folder.checkpoints.newest() or {}).get("task", {})
+
+    @property
+    def _best_step(self) -> int | None:
+        """The number of steps after which the best checkpoint was saved, if a score picks one."""
+        history, checkpoints = self.history, self._folder.checkpoints
+        if (recorded := history.latest_value(BEST)) is not None or not history.latest("eval_seconds"):
+            return int(recorded or 0) or None
+        if (steps := checkpoints.steps()) != self._saved_best[0]:  # format 1 has it only there
+            self._saved_best = steps, (checkpoints.newest() or {}).get("scores", {}).get("best_step")
+        return self._saved_best[1]
+
+    @property
+    def _closed_reason(self) -> str:
+        """Why a run that is not finished can train no more, or "" if it can."""
+        return ""
 
     @property
     def _caveats(self) -> list[str]:

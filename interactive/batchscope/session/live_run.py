@@ -9,6 +9,7 @@ from ..store.folder import PathLike
 from ..store.journal import Journal
 from ..utils.display import views
 from ..utils.fault import Fault
+from ..utils.heartbeat import Phase
 from ..utils.hosts import warn_if_ephemeral
 from ..utils.messages import one_of
 from .base_run import BaseRun
@@ -20,6 +21,8 @@ from .view import View
 
 class LiveRun(BaseRun):
     """A run whose state and step are those of its `Session`."""
+
+    _is_live = True
 
     def __init__(self, session: Session, tensorboard: bool | PathLike, is_rank0: bool) -> None:
         super().__init__(session.folder, session.settings)
@@ -40,7 +43,14 @@ class LiveRun(BaseRun):
 
     @property
     def progress(self) -> Progress:
-        return replace(super().progress, hardware=self._session.hardware())
+        session = self._session
+        return replace(
+            super().progress,
+            hardware=session.hardware(),
+            evaluating=session.phase is Phase.EVALUATING or session.evaluated is not None,
+            evaluated=session.evaluated,
+            is_pausing=session.is_running and session.pause_requested,
+        )
 
     def dismiss(self, kind: str | Fault) -> None:
         """Stops looking for findings of that kind, or of that finding's kind, and hides those so far."""
@@ -49,6 +59,7 @@ class LiveRun(BaseRun):
         with self._session.model_lock.take(), self._session.writing():
             if name not in self._dismissed:
                 self._journal.add(DismissEvent(name))
+        self._session.announce_change()
 
     @property
     def _journal(self) -> Journal:

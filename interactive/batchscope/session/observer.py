@@ -48,6 +48,12 @@ class Observer:
     def on_poll(self) -> None:
         """Is called about every 50 ms between steps, and during a pause or a diagnosis."""
 
+    def during_evaluation(self) -> None:
+        """Is called about every 50 ms between an evaluation's batches, while the model is not free."""
+
+    def on_change(self) -> None:
+        """Is called when a call such as `run.set` has changed the run, whether or not it is training."""
+
     def on_relocate(self, lost: Path) -> None:
         """Is called when the run has gone to a new folder, since `lost` was deleted, moved or replaced."""
 

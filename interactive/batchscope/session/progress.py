@@ -11,6 +11,8 @@ from ..store.pace import pace_before
 
 # The series in which a watched loop records where each of its epochs begins.
 EPOCH, EPOCH_LENGTH, TOTAL_STEPS = " epoch", " epoch length", " steps"
+# The series that has, at each evaluation, the step of the best checkpoint so far, or 0.
+BEST = " best"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,8 @@ class Progress:
     is_open_ended: bool = False  # a watched loop of unknown length, whose `steps` end with the current epoch
     counted_epoch: int | None = None
     evaluating: bool = False
+    evaluated: tuple[int, int] | None = None  # the evaluation's batches: those done, and all or else 0
+    is_pausing: bool = False
     doing: str = ""  # while it is running, but not training
     lr: float | None = None
     hardware: str = ""
@@ -44,6 +48,13 @@ class Progress:
     @property
     def step_text(self) -> str:
         return f"step {self.step:,}" + ("" if self.is_open_ended else f" of {self.steps:,}")
+
+    @property
+    def evaluation_text(self) -> str:
+        if self.evaluated is None:
+            return ""
+        done, batches = self.evaluated
+        return f"evaluating batch {done + 1:,}" + (f" of {batches:,}" if batches else "")
 
     @property
     def epoch_text(self) -> str:

@@ -54,6 +54,7 @@ class Session:
         self.error: TrainingError | None = None
         self.is_running = self.pause_requested = False
         self.pause_at = math.inf
+        self.evaluated: tuple[int, int] | None = None  # an evaluation's batches: those done, and all or 0
         self._observers: list[Observer] = [Recorder(journal)]
         self._is_finished, self._is_child = is_finished, is_child
         folder.claim()
@@ -87,6 +88,7 @@ class Session:
     def stop(self) -> None:
         """Records how the run stands, unlocks the folder and tells the observers."""
         self.enter(Phase.IDLE)
+        self.evaluated = None
         try:
             self._record_state(self._stopped_state)
         except OSError:
@@ -132,6 +134,10 @@ class Session:
         if not self.is_running:
             self._record_state(self._stopped_state)
 
+    def announce_change(self) -> None:
+        for observer in self._observers:
+            observer.on_change()
+
     def override(self, step: int, name: str, value: Any) -> None:
         """Gives a setting a new value from that step on."""
         self.journal.add(SetEvent(step, name, value))
@@ -152,7 +158,7 @@ class Session:
     # Steps
 
     def begin_step(self, step: int, phase: Phase) -> None:
-        self.last_begun = step
+        self.last_begun, self.evaluated = step, None
         self.enter(phase)
         for observer in self._observers:
             observer.before_step(step)
@@ -172,7 +178,16 @@ class Session:
         for observer in self._observers:
             observer.after_step(step, record)
 
+    def note_evaluation(self, done: int, batches: int) -> None:
+        """Notes how far an evaluation has come, and lets the views show that."""
+        self.evaluated = done, batches
+        if self.poll_is_due:
+            for observer in self._observers:
+                observer.during_evaluation()
+            self._next_poll = time.monotonic() + _POLL_SECONDS
+
     def record_evaluation(self, scores: Mapping[str, float], seconds: float | None = None) -> None:
+        self.evaluated = None
         for observer in self._observers:
             observer.after_evaluation(max(self.step - 1, 0), scores, seconds)
 

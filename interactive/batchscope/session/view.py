@@ -32,9 +32,9 @@ class View(Observer):
 class Capabilities:
     """What a view may do to a live run. An action that the run doesn't offer is `None`."""
 
-    pause: Callable[[], None]
-    resume: Callable[[int | None], None]
     dismiss: Callable[[str], None]
+    pause: Callable[[], None] | None = None  # it doesn't wait for the step's end
+    resume: Callable[[int | None], None] | None = None
     wait: Callable[[], None] | None = None
     skip: Callable[[], None] | None = None
     set_lr: Callable[[float], None] | None = None

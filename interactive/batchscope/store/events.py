@@ -108,6 +108,14 @@ class TaskEvent(Event):
     platform: int
 
 
+@dataclass
+class DescriptionEvent(Event):
+    """The model and the transforms with which the run began, as text for a comparison."""
+
+    settings: dict[str, Any]
+    layers: dict[str, str]
+
+
 _NAMES = {kind: kind.__name__.removesuffix("Event").lower() for kind in Event.__subclasses__()}
 _KINDS = {name: kind for kind, name in _NAMES.items()}
 

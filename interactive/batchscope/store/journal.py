@@ -5,6 +5,7 @@ docs/run-folder.md gives the format.
 
 import base64
 import json
+import math
 import os
 import struct
 from collections import defaultdict
@@ -39,15 +40,29 @@ class StepDetails:
     shapes: list[list[tuple[int, ...]]]
     sample_losses: NDArray[np.float32] | None = None
     samples: tuple[int, int, list[int]] | None = None  # a watched step's epoch, first place and indices
+    losses_are_from_graph: bool = False  # and not as the loss function gave them
+    # Gives `sample_losses` when the line is written. For many steps in a row, that takes far less time.
+    read_losses: Callable[[], NDArray[np.float32] | None] | None = None
+
+    def completed(self) -> "StepDetails":
+        """Fills in the samples' losses, unless they are NaN, which is how a failed reading comes back."""
+        if (read := self.read_losses) is not None:
+            losses = read()
+            self.sample_losses = None if losses is None or math.isnan(losses.dot(losses)) else losses
+            self.read_losses = None
+        return self
 
     def encode(self, step: int) -> bytes:
         """Returns a line of JSON. Python's own text for lists of integers is valid JSON, and is quicker."""
-        losses = "null"
-        if self.sample_losses is not None:
-            losses = f'"{base64.b64encode(self.sample_losses.astype(_LOSS).tobytes()).decode()}"'
         shapes = [list(map(list, part)) for part in self.shapes]
-        samples = f", {list(self.samples)}" if self.samples else ""
-        return f"[{step}, {self.checksums}, {shapes}, {losses}{samples}]\n".encode()
+        samples = list(self.samples) if self.samples else "null"
+        more = f", {samples}, true" if self.losses_are_from_graph else f", {samples}" if self.samples else ""
+        return f"[{step}, {self.checksums}, {shapes}, {self._losses_text()}{more}]\n".encode()
+
+    def _losses_text(self) -> str:
+        if (losses := self.completed().sample_losses) is None:
+            return "null"
+        return f'"{base64.b64encode(losses.astype(_LOSS, copy=False).tobytes()).decode()}"'
 
 
 class Journal:
@@ -68,6 +83,7 @@ class Journal:
         self._series: dict[str, int] = {}
         self._seen = dict.fromkeys((_EVENTS, _DETAILS, _NUMBERS), 0)  # bytes; also the order of writing
         self._unwritten = {name: bytearray() for name in self._seen}
+        self._unencoded: dict[int, StepDetails] = {}  # by step
 
     # Reading
 
@@ -118,6 +134,8 @@ class Journal:
         return next(reversed(self._by_kind[kind]), None)
 
     def details(self, step: int) -> StepDetails | None:
+        if (newest := self._unencoded.get(step)) is not None:
+            return newest.completed()
         found = self.history.at(_DETAILS_AT, step)
         if found is None or not self._writes or not self._is_ours():
             return None
@@ -138,7 +156,8 @@ class Journal:
             checksums,
             [[tuple(shape) for shape in part] for part in shapes],
             None if losses is None else np.frombuffer(base64.b64decode(losses), _LOSS),
-            tuple(more[0]) if more else None,
+            tuple(more[0]) if more and more[0] else None,
+            more[1:2] == [True],
         )
 
     def damage(self, steps: int, events: int = 0) -> list[str]:
@@ -198,16 +217,18 @@ class Journal:
     def record_step(
         self, step: int, numbers: Mapping[str, float], kinds: Mapping[str, str], details: StepDetails
     ) -> None:
-        offset = self._seen[_DETAILS] + len(self._unwritten[_DETAILS])
-        self._unwritten[_DETAILS] += details.encode(step)
-        self.record(step, {_DETAILS_AT: offset, **numbers}, kinds)
+        if self._writes:
+            self._unencoded[step] = details
+        self.record(step, numbers, kinds)
 
     def rewind(self, step: int) -> None:
         """Supersedes what was recorded for `step` and later."""
+        self._encode_details()
         self._unwritten[_NUMBERS] += _pack_row(step, _REWIND, 0)
         self.history.rewind(step)
 
     def flush(self) -> None:
+        self._encode_details()
         for name, unwritten in self._unwritten.items():
             if not self._writes:
                 unwritten.clear()
@@ -226,6 +247,14 @@ class Journal:
         for name in filter(self._size, self._seen if self._is_ours() else ()):
             with (self.path / name).open("ab") as file:
                 os.fsync(file.fileno())
+
+    def _encode_details(self) -> None:
+        lines = self._unwritten[_DETAILS]
+        for step, details in self._unencoded.items():
+            line = details.encode(step)
+            self.record(step, {_DETAILS_AT: self._seen[_DETAILS] + len(lines)}, {})
+            lines += line
+        self._unencoded = {}
 
     def _take(self, event: Event) -> None:
         self.events.append(event)

@@ -28,6 +28,7 @@ class Batches:
     specs: Sequence[BatchSpec]
     read: Callable[[Iterable[BatchSpec]], Iterator[list[MicroBatch]]]
     to_device: Callable[[Any], Any]
+    on_batch: Callable[[int, int], object] = lambda _done, _batches: None
     current: BatchSpec | None = None
 
     def __len__(self) -> int:
@@ -41,8 +42,9 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         batches = self.read(self.specs)
-        for self.current in self.specs:  # noqa: B020
+        for done, self.current in enumerate(self.specs):  # noqa: B020
             with preserve_rng():  # as if workers had read it
+                self.on_batch(done, len(self))
                 (part,) = next(batches)
             heartbeat.active().hold(part.indices)
             heartbeat.mark(-1, b"", "")

@@ -30,7 +30,12 @@ class Losses:
     terms: dict[str, Tensor]
     logged: dict[str, Tensor]
     per_sample: Tensor | None
-    is_per_sample: bool  # every term has a value for each sample, so the total is their mean
+    scalars: list[Tensor]  # the terms that have one value for the whole batch
+
+    @property
+    def is_per_sample(self) -> bool:
+        """Whether every term has a value for each sample, so that the total is their mean."""
+        return not self.scalars
 
 
 def call_loss(loss: Callable[[Any, Any], Any], model: Any, batch: Any, samples: int) -> Losses:
@@ -42,8 +47,9 @@ def call_loss(loss: Callable[[Any, Any], Any], model: Any, batch: Any, samples: 
         _logged.reset(token)
     if not isinstance(result, Mapping):
         value = _checked(result, "The loss", samples)
-        alone = value.detach() if value.ndim else None
-        return Losses(value.mean() if value.ndim else value, {}, logged, alone, alone is not None)
+        if value.ndim:
+            return Losses(value.mean(), {}, logged, value.detach(), [])
+        return Losses(value, {}, logged, None, [value])
     if "loss" in result:
         raise ValueError(
             'The loss returned a dict with the key "loss". Its terms are summed, so leave the total out, '
@@ -54,8 +60,8 @@ def call_loss(loss: Callable[[Any, Any], Any], model: Any, batch: Any, samples: 
     values = {str(name): _checked(term, f"The loss term {name!r}", samples) for name, term in result.items()}
     terms = {name: value.mean() if value.ndim else value for name, value in values.items()}
     each = reduce(add, (value.detach() for value in values.values()))
-    is_per_sample = all(value.ndim for value in values.values())
-    return Losses(reduce(add, terms.values()), terms, logged, each if each.ndim else None, is_per_sample)
+    scalars = [value for value in values.values() if not value.ndim]
+    return Losses(reduce(add, terms.values()), terms, logged, each if each.ndim else None, scalars)
 
 
 def _checked(value: Any, what: str, samples: int) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..utils.torch_private import saved_by
+from .graph_values import MEAN, SUM, inputs_of, op_of
 
 # Ops that combine scalars linearly, so that what they get is still the loss's terms.
 _LINEAR = {"Add", "Sub", "Neg", "Mul", "Div", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze"}
@@ -25,7 +26,6 @@ _ELEMENTWISE_LOSSES = {
     "BinaryCrossEntropyWithLogits",
 }
 _SELECTIONS = ("Index", "MaskedSelect")
-_MEAN, _SUM = 1, 2  # as a loss's node saves its `reduction`
 _MOST_NODES, _MOST_ANCESTORS = 64, 8
 
 
@@ -83,7 +83,7 @@ def _terms(root: Any, samples: int) -> Iterator[_Term]:
         if not pending:
             return
         node, divisors, is_scaled = pending.pop()
-        name, inputs = _name(node), [each for each, _ in node.next_functions]
+        name, inputs = op_of(node), inputs_of(node)
         is_of_a_scalar = name in ("Mean", "Sum") and saved_by(node, "self_sym_sizes") == ()
         if not (name in _LINEAR or is_of_a_scalar) or (name == "Div" and any(inputs[1:])):
             yield _term(node, divisors, is_scaled, samples)
@@ -98,18 +98,18 @@ def _terms(root: Any, samples: int) -> Iterator[_Term]:
 
 
 def _term(node: Any, divisors: tuple[Tensor, ...], is_scaled: bool, samples: int) -> _Term:
-    name, reduction = _name(node), saved_by(node, "reduction")
+    name, reduction = op_of(node), saved_by(node, "reduction")
     divisor = math.prod(map(_value_of, divisors))  # a constant among them cancels out
-    if reduction == _SUM or (name == "Sum" and not _has_reduced_the_batch(node, "Mean")):
+    if reduction == SUM or (name == "Sum" and not _has_reduced_the_batch(node, "Mean")):
         if divisors:
             return _Term("mean", divisor, divisors)
-        return _Term("sum" if reduction == _SUM and not is_scaled else "bare sum")
+        return _Term("sum" if reduction == SUM and not is_scaled else "bare sum")
     if samples == 1 and divisors and not isinstance(divisor, Tensor) and divisor == 1:
         return _Term("unknown")  # as in `sum(losses) / len(losses)`, which is a mean over samples
-    if reduction == _MEAN and name.startswith("NllLoss"):
+    if reduction == MEAN and name.startswith("NllLoss"):
         sources = (each for each in (saved_by(node, "target"), saved_by(node, "weight")) if each is not None)
         return _Term("nll", _value_of(saved_by(node, "total_weight")), tuple(sources))
-    if reduction == _MEAN and name in _ELEMENTWISE_LOSSES:
+    if reduction == MEAN and name in _ELEMENTWISE_LOSSES:
         return _Term("mean", saved_by(node, "self").numel())
     count = saved_by(node, "self_sym_numel")
     if name == "Mean" and count is not None and _counts_the_data(node):
@@ -119,16 +119,16 @@ def _term(node: Any, divisors: tuple[Tensor, ...], is_scaled: bool, samples: int
 
 def _counts_the_data(mean: Any) -> bool:
     """Tells whether a mean is over the data's own values, and not over what has been reduced already."""
-    if not any(_name(node) in ("Mean", "Sum", "Stack") for node in _ancestors(mean)):
+    if not any(op_of(node) in ("Mean", "Sum", "Stack") for node in _ancestors(mean)):
         return True
-    is_selection = _name([*_ancestors(mean)][-1]) in _SELECTIONS
+    is_selection = op_of([*_ancestors(mean)][-1]) in _SELECTIONS
     return is_selection and not _has_reduced_the_batch(mean, "Mean", "Sum", "Stack")
 
 
 def _has_reduced_the_batch(node: Any, *reductions: str) -> bool:
     """Tells whether one of these ops has just taken the first dimension out of a node's input."""
     for each in _ancestors(node):
-        if _name(each) in reductions:
+        if op_of(each) in reductions:
             dims, sizes = saved_by(each, "dim"), saved_by(each, "self_sym_sizes")
             # A negative dimension is saved as an unsigned 64-bit number.
             if not dims or not sizes or any(dim in (0, -len(sizes), 2**64 - len(sizes)) for dim in dims):
@@ -142,14 +142,10 @@ def _ancestors(node: Any) -> Iterator[Any]:
         if (node := next((each for each, _ in node.next_functions if each), None)) is None:
             return
         yield node
-        if _name(node) in _SELECTIONS:
+        if op_of(node) in _SELECTIONS:
             return
 
 
 def _value_of(scalar: Tensor) -> Any:
     """Returns a Python number if the host has it, and otherwise leaves it on its device."""
     return np.asarray(scalar.tolist()).item() if scalar.is_cpu else scalar.float().reshape(())
-
-
-def _name(node: Any) -> str:
-    return node.name().partition("Backward")[0]

@@ -86,6 +86,10 @@ class Task:
     def _takes_text(self) -> bool:
         return getattr(self.answer, "__func__", None) is not Task.answer
 
+    def _choices(self) -> dict[str, Any]:
+        """Returns what the task was built with, for `bs.compare`. Unlike `describe`, a resume may differ."""
+        return {"transforms": self.transforms, "batch_transforms": self.batch_transforms}
+
     # What a subclass may override
 
     def recipe(self) -> Recipe:

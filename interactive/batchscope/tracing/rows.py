@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..utils.messages import shape_text
+from ..utils.messages import number_text, shape_text
 from ..utils.source_lines import SourceLine
 
 
@@ -21,7 +21,10 @@ class Values:
         return self.nans + self.infinities
 
     def __str__(self) -> str:
-        lines = [] if self.low is None else [f"{self.low:.4g} to {self.high:.4g}, mean {self.mean:.4g}"]
+        lines = []
+        if self.low is not None and self.high is not None:
+            mean = number_text(round(self.mean) if self.mean and 1e4 <= abs(self.mean) < 1e12 else self.mean or 0)
+            lines = [f"{number_text(self.low)} to {number_text(self.high)}, mean {mean}"]
         flaws = ((self.nans, "NaN"), (self.infinities, "infinite"))
         return ", ".join(lines + [f"{count:,} {kind}" for count, kind in flaws if count])
 

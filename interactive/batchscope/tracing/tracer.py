@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..utils.messages import error_text, shortened
 from ..utils.pytree import children, leaves
-from ..utils.source_lines import SourceLine
+from ..utils.source_lines import SourceLine, replayed_line
 from ..utils.torch_private import disable_torch_function
 from .measures import Measures, info_of
 from .rows import TensorInfo, TraceRow
@@ -28,7 +28,7 @@ from .rows import TensorInfo, TraceRow
 OnOutput = Callable[[TraceRow, list[Tensor]], None]
 
 _SKIPPED_MODULES = ("torch.", "batchscope.tracing.", "batchscope.utils.torch_private.")
-_CALLERS = tuple(f"batchscope.{name}." for name in ("inspecting", "replay", "task", "watching"))
+_BUILT_IN_MODELS = ("batchscope.detection.", "batchscope.sequence.")
 
 
 class Tracer(TorchFunctionMode):
@@ -205,11 +205,12 @@ def op_name(func: Any) -> str:
 
 
 def calling_line(frame: FrameType | None) -> SourceLine | None:
-    """The line of the model or the loss that led to this frame, or `None` if batchscope made it."""
+    """The line of the model or the loss that led to this frame, also if it is a watched loop's that is replayed."""
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module == "torch.nn.modules.transformer" or not f"{module}.".startswith(_SKIPPED_MODULES):
             line = SourceLine(frame.f_code.co_filename, frame.f_lineno)
-            return None if module.startswith(_CALLERS) else line
+            is_ours = module.startswith("batchscope.") and not module.startswith(_BUILT_IN_MODELS)
+            return replayed_line.get() if is_ours else line
         frame = frame.f_back
     return None

@@ -48,24 +48,30 @@ class Driver(Observer):
     def replay(self) -> Replay:
         return self._state.replay()
 
-    def start(self, steps: int | None) -> None:
-        """Locks the folder, in the caller's thread so that a refusal is the caller's."""
-        self.raise_if_closed()
-        self._session.start()
-        self._session.resume(steps)
-        self._stopped.clear()
-        self.was_terminated = self._trainer.is_terminating = False
-        if self._parent is None and self._state.group.size == 1:  # for ranks, the hang monitor does it
-            signals.handle_sigterm(self)
+    def train(self, steps: int | None, wait: bool = True, prepare: Callable[[], None] = lambda: None) -> None:
+        """Trains for that many steps or to the end, here or else in the background.
 
-    def train_here(self) -> None:
+        The folder is locked in the caller's thread, so that a refusal is the caller's. An interrupt must not
+        come between that and the loop's start, or the run would be running with nothing to stop.
+        """
+        session = self._session
+
         def can_abandon() -> bool:
-            return self._session.phase in (Phase.READING, Phase.COMPUTING, *_REPEATABLE)
+            return not session.is_running or session.phase in (Phase.READING, Phase.COMPUTING, *_REPEATABLE)
 
-        with signals.defer_interrupts(self._session.request_pause, can_abandon):
-            self._train()
+        session.resume(steps)
+        with signals.defer_interrupts(session.request_pause, can_abandon):
+            with self.holding():
+                self.raise_if_closed()
+                prepare()
+                session.start()
+                self._stopped.clear()
+                self.was_terminated = self._trainer.is_terminating = False
+                if self._parent is None and self._state.group.size == 1:  # for ranks, the hang monitor does it
+                    signals.handle_sigterm(self)
+            (self._train if wait else self._train_in_background)()
 
-    def train_in_background(self) -> None:
+    def _train_in_background(self) -> None:
         def train() -> None:
             try:
                 self._train()
@@ -132,6 +138,7 @@ class Driver(Observer):
         with self.holding(), self._session.writing():
             yield
             self._session.record_change()
+        self._session.announce_change()
 
     @property
     def _is_training_thread(self) -> bool:

@@ -34,7 +34,8 @@ class PendingStep:
         record, losses = self.partial_record, self.output.sample_losses
         record.numbers = {key: float(value) for key, value in self.output.numbers.items()} | record.numbers
         if losses is not None:
-            record.details.sample_losses = losses.float().numpy(force=True)
+            record.details.read_losses = lambda: losses.float().numpy(force=True)
+            record.details.losses_are_from_graph = self.output.losses_are_from_graph
         return record
 
     def losses(self) -> dict[str, float]:

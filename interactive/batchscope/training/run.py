@@ -46,7 +46,7 @@ from .driver import Driver
 from .processes.supervisor import Supervisor
 from .run_folder import FolderChoice
 from .settings import fixed_settings
-from .signals import pause_on_interrupt
+from .signals import defer_interrupts, pause_on_interrupt
 from .state import TrainingState
 
 _open_runs: "WeakSet[Run]" = WeakSet()  # a new run takes over from those with its model or its folder
@@ -188,16 +188,7 @@ class Run(LiveRun):
         goal = self.step + (steps or math.inf) if starting else session.pause_at
         with self._view.training(wait, goal), pause_on_interrupt(self._pause_and_say):
             if starting:
-                with driver.holding():
-                    driver.raise_if_closed()
-                    self._training.refit(self.task)
-                    if (
-                        self.state != "faulted" or self._training.config.processes
-                    ):  # or the retry's fault says it
-                        for advice in stale_code(self.task):
-                            say(str(advice))
-                    driver.start(steps)
-                (driver.train_here if wait else driver.train_in_background)()
+                driver.train(steps, wait, self._take_in_edits)
             else:
                 session.pause_requested = False
             if wait:
@@ -324,7 +315,7 @@ class Run(LiveRun):
         }
         memory = None if state.config.processes else state.hardware.memory()
         return replace(
-            progress, lr=lr, evaluating=phase is Phase.EVALUATING, doing=doing.get(phase, ""), memory=memory
+            progress, lr=lr, doing=doing.get(phase, ""), memory=memory
         )
 
     def evaluate(self, data: Any = None, *, which: str = "last") -> dict[str, Any]:
@@ -358,11 +349,17 @@ class Run(LiveRun):
         return self._training.ranks > 1
 
     @property
-    def _capabilities(self) -> Capabilities:
+    def _closed_reason(self) -> str:
+        return self._driver.closed_reason or ""
+
+    @property
+    def _capabilities(self) -> Capabilities | None:
+        if self._driver.closed_reason:
+            return None
         return Capabilities(
-            self.pause,
-            partial(self.train, wait=False),
             self.dismiss,
+            self._session.request_pause,
+            partial(self.train, wait=False),
             self.wait,
             self.skip,
             lambda lr: self.set(lr=lr),
@@ -379,11 +376,20 @@ class Run(LiveRun):
     def _training_record(self) -> TrainingRecord:
         return super()._training_record() if self._driver.closed_reason else self._training.training_record()
 
+    def _take_in_edits(self) -> None:
+        self._training.refit(self.task)
+        if self.state != "faulted" or self._training.config.processes:  # or the retry's fault says it
+            for advice in stale_code(self.task):
+                say(str(advice))
+
     def _wait(self) -> None:
-        while not self._driver.wait(_POLL_SECONDS) or self._view.blocks_cell:
-            if self.state != "running":
-                time.sleep(_POLL_SECONDS)
-            self._view.on_poll()
+        # An interrupt that was raised at any line here could leave a lock held, and the kernel waiting for it.
+        interrupts: list[bool] = []
+        with defer_interrupts(lambda: interrupts.append(True), can_abandon=lambda: True):
+            while not interrupts and (not self._driver.wait(_POLL_SECONDS) or self._view.blocks_cell):
+                if self.state != "running":
+                    time.sleep(_POLL_SECONDS)
+                self._view.on_poll()
         if self._session.error is not None:
             raise self._session.error
         if self._driver.was_terminated:
@@ -412,3 +418,4 @@ class Run(LiveRun):
     def _close(self, reason: str) -> None:
         self._driver.closed_reason = self._driver.closed_reason or reason
         _open_runs.discard(self)
+        self._session.announce_change()

@@ -19,6 +19,7 @@ from ..replay.replay import Replay
 from ..replay.skips import original_indices, sampler_for
 from ..replay.step_source import SeededSteps
 from ..session.checkpointer import Checkpointer
+from ..session.description import describe
 from ..session.monitoring.attach import attach_monitors
 from ..session.session import Session
 from ..store.checkpoints import State
@@ -121,6 +122,8 @@ class TrainingState:
             checksums = task_checksums(self.task, self.step)
             if checksums != self.journal.latest(TaskEvent):
                 self.journal.add(checksums)
+            if not self.step:
+                self.journal.add(describe(self.model, self.task.train, self.task._choices()))
         if any((self.overrides.at("ranks", step) or 1) != self.ranks for step in (self.step, math.inf)):
             self.session.override(self.step, "ranks", self.ranks)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.sampler import sequential_specs
 from ..data.workers import WorkerPool
+from ..session.progress import BEST
 from ..store.exhibits import save_exhibit
 from ..task.evaluation import Batches, criterion
 from ..task.layers import Weights
@@ -27,6 +28,7 @@ def validate(state: TrainingState) -> None:
         state.scores.add(state.step, scores[name], direction, config.evaluation.min_delta, plateau)
         if scheduler := state.schedule.scheduler:
             scheduler.add_score(scores[name])
+    state.journal.record(state.step - 1, {BEST: state.scores.best_step or 0}, {})
 
 
 def evaluate(state: TrainingState, dataset: Any, weights: Weights | None) -> dict[str, Any]:
@@ -43,6 +45,7 @@ def _save_exhibits(state: TrainingState) -> dict[str, float]:
     session = state.session
     session.enter(Phase.EVALUATING)
     state.val_batches = _batches(state, state.loader.validation_pool())
+    state.val_batches.on_batch = session.note_evaluation
     with state.train_step.evaluating() as evaluator:
         results = evaluator.scores_and_preview(state.val_batches)
     session.enter(Phase.SAVING)

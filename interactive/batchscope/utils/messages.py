@@ -53,6 +53,11 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def number_text(value: float) -> str:
+    """A number to four digits, but a whole one such as a token's id in full."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e12 and value % 1 == 0 else f"{value:.4g}"
+
+
 def shape_text(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from operator import attrgetter
 from typing import Any, TypeGuard
 
 import torch
@@ -98,6 +99,52 @@ def saved_by(node: Any, name: str) -> Any:
     return getattr(node, f"_saved_{name}", None)
 
 
+def saved_getter(*names: str) -> Callable[[Any], Any]:
+    """Returns a function that gets those from a node which is known to have them, and is quick."""
+    return attrgetter(*(f"_saved_{name}" for name in names))
+
+
+def has_unpack_hook(node: Any, name: str = "self") -> bool:
+    """Whether reading that saved tensor would call a hook, as far as this version of torch tells."""
+    return getattr(getattr(node, "_raw_saved_" + name, None), "unpack_hook", None) is not None
+
+
+_RUN_BACKWARD = "_engine_run_backward"
+_backward_listeners: list[Callable[[Any], object]] = []
+_while_observing_backward = ExitStack()
+
+
+@contextmanager
+def observe_backward(listener: Callable[[Any], object]) -> Iterator[None]:
+    """Calls `listener` with the tensors from which each `backward()` starts, while their graph is whole.
+
+    Under a torch that lacks the function which it wraps, it does nothing.
+    """
+
+    def run_backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("accumulate_grad"):  # and not `torch.autograd.grad`
+            callback = set_callback(None)  # or compiled code that calls `backward()` would compile these too
+            try:
+                for each in _backward_listeners:
+                    each(tensors)
+            finally:
+                set_callback(callback)
+        return original(tensors, *args, **kwargs)
+
+    set_callback = _hide_from_dynamo(run_backward)
+    if not _backward_listeners and set_callback and hasattr(torch.autograd, _RUN_BACKWARD):
+        original = getattr(torch.autograd, _RUN_BACKWARD)
+        setattr(torch.autograd, _RUN_BACKWARD, run_backward)
+        _while_observing_backward.callback(setattr, torch.autograd, _RUN_BACKWARD, original)
+    _backward_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _backward_listeners.remove(listener)
+        if not _backward_listeners:
+            _while_observing_backward.close()
+
+
 def call_module(module: torch.nn.Module) -> Callable[..., Any]:
     """Returns what runs a module's hooks and its `forward`, for `replace_eager_module_calls`."""
     return module._call_impl
@@ -110,14 +157,6 @@ def replace_eager_module_calls(handle: Callable[[torch.nn.Module, Any, Any], Any
     It takes the place that `Module.compile` fills on one module, at which Dynamo doesn't look. Under a torch
     that has no such place, it does nothing.
     """
-    dynamo = sys.modules.get("torch._dynamo.eval_frame")
-    set_callback = getattr(
-        getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None), "set_eval_frame", None
-    )
-    is_free = vars(torch.nn.Module).get("_compiled_call_impl", ...) is None
-    if not is_free or set_callback is None or (dynamo and not hasattr(dynamo, "skip_code")):
-        yield
-        return
     is_compiling = torch.compiler.is_compiling
 
     def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -128,13 +167,25 @@ def replace_eager_module_calls(handle: Callable[[torch.nn.Module, Any, Any], Any
                 return handle(module, args, kwargs)
         return module._call_impl(*args, **kwargs)
 
-    if dynamo:
-        dynamo.skip_code(call.__code__)
+    set_callback = _hide_from_dynamo(call)
+    if not set_callback or vars(torch.nn.Module).get("_compiled_call_impl", ...) is not None:
+        yield
+        return
     torch.nn.Module._compiled_call_impl = call
     try:
         yield
     finally:
         torch.nn.Module._compiled_call_impl = None
+
+
+def _hide_from_dynamo(function: Any) -> Any:
+    """Keeps Dynamo from compiling a function, and returns what sets its callback. Both may be missing."""
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")
+    if dynamo and not hasattr(dynamo, "skip_code"):
+        return None
+    if dynamo:
+        dynamo.skip_code(function.__code__)
+    return getattr(getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None), "set_eval_frame", None)
 
 
 def is_transforming() -> bool:

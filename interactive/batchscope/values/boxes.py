@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..utils.pytree import children
 from .field_types import BOX_FORMATS, FieldTypes
 from .fields import as_array, parts_of
 
 _UNKNOWN = (np.inf, np.inf)
+_EACH = "[:]"  # in the path of a field that each annotation of a list has
 
 Size = tuple[float, float]  # an image's width and height
 
@@ -26,9 +28,16 @@ class Boxes:
     ignored: np.ndarray
     size: Size
     column: int = 0  # at which the four numbers start
+    format: str = "xyxy"
+    is_certain: bool = True  # no other format fits as well
 
     def __len__(self) -> int:
         return len(self.corners)
+
+    def covers(self, name: str) -> bool:
+        """Tells whether a field is these boxes or, in COCO's list of annotations, a part of one."""
+        listed, is_in_a_list, _ = self.field.partition(_EACH)
+        return name == self.field or bool(is_in_a_list and name.startswith(listed))
 
 
 @dataclass
@@ -70,15 +79,27 @@ def find_boxes(samples: Sequence[Any], types: FieldTypes, needs_image: bool = Tr
     The samples are judged together, so that one bad box doesn't pass for another format.
     """
     candidates = [_candidate(sample, types, needs_image) for sample in samples]
-    notations: dict[int, _Notation] = {}
+    notations: dict[int, list[_Notation]] = {}  # those that fit best, the likeliest first
     for width in {found.rows.shape[1] for found in candidates if found}:
         alike = [found for found in candidates if found and found.rows.shape[1] == width]
-        notations[width] = max(_notations(alike), key=lambda notation: _fitting(notation, alike))
+        fits = {notation: _fitting(notation, alike) for notation in _notations(alike)}
+        notations[width] = [notation for notation in fits if fits[notation] == max(fits.values())]
     return [_boxes(found, notations[found.rows.shape[1]], types) if found else None for found in candidates]
 
 
+def _columns(sample: Any) -> dict[str, Any]:
+    """Returns a sample's fields, with a list of annotations, as `CocoDetection` gives, joined into columns."""
+    columns = dict(parts_of(sample))
+    for path, part in children(sample) or ():
+        is_listed = isinstance(part, list) and part and all(isinstance(each, dict) for each in part)
+        if is_listed and (keys := [key for key in part[0] if all(key in each for each in part)]):
+            columns = {name: value for name, value in columns.items() if not name.startswith(path)}
+            columns |= {f"{path}{_EACH}[{key!r}]": [each[key] for each in part] for key in keys}
+    return columns
+
+
 def _candidate(sample: Any, types: FieldTypes, needs_image: bool) -> _Candidate | None:
-    parts, image = dict(parts_of(sample)), types.first_image(sample)
+    parts, image = _columns(sample), types.first_image(sample)
     if image is None and needs_image:
         return None
     for name in sorted(parts, key=lambda name: not types.is_a("boxes", name)):
@@ -108,13 +129,15 @@ def _notations(alike: list[_Candidate]) -> Iterator[_Notation]:
             yield _Notation(first, format, relative and alike[0].is_declared)
             continue
         formats = BOX_FORMATS if relative else ("xyxy", "xywh", "cxcywh")
+        if alike[0].field.endswith("['bbox']"):  # COCO's name
+            formats = ("xywh", "xyxy", "cxcywh")
         if first:  # a label in front is YOLO's way
             formats = ("cxcywh", "xyxy", "xywh")
         yield from (_Notation(first, format, relative) for format in formats)
 
 
 def _fitting(notation: _Notation, alike: list[_Candidate]) -> int:
-    """Counts the boxes that lie inside their image, the right way round, in that notation."""
+    """Counts the boxes that lie inside their image, the right way round, and that have their `area`."""
     count = 0
     for found in alike:
         _, corners, size = notation.read(found)
@@ -122,11 +145,15 @@ def _fitting(notation: _Notation, alike: list[_Candidate]) -> int:
         slack = 0.01 if size == (1, 1) else 2
         fits = (starts >= -slack) & (ends >= starts) & (ends <= np.add(size, slack))
         count += int(fits.all(axis=1).sum())
+        areas = next((as_array(part) for name, part in found.others.items() if "area" in name.lower()), None)
+        if areas is not None and areas.shape == found.used.shape:  # a mask's area may be less than its box's
+            count += int(((ends - starts).prod(axis=1) * 1.01 >= areas[found.used]).sum())
     return count
 
 
-def _boxes(found: _Candidate, notation: _Notation, types: FieldTypes) -> Boxes:
-    """Reads the boxes in that notation, with the labels and ignore flags that other fields give them."""
+def _boxes(found: _Candidate, notations: list[_Notation], types: FieldTypes) -> Boxes:
+    """Reads the boxes in the first notation, with the labels and ignore flags that other fields give them."""
+    notation = notations[0]
     labels, ignored = None, np.zeros(len(found.rows), bool)
     if found.rows.shape[1] > 4:
         labels = found.rows[:, notation.first - 1 if notation.first else 4].tolist()
@@ -137,9 +164,9 @@ def _boxes(found: _Candidate, notation: _Notation, types: FieldTypes) -> Boxes:
         if (is_weight := types.is_a("weights", name)) or types.is_a("ignore_flags", name):
             ignored |= column[found.used].astype(bool) != is_weight
         elif types.is_a("labels", name) or (
-            labels is None and column.dtype.kind in "iu" and types.may_be("labels", name)
+            labels is None and column.dtype.kind in "iu" and types.may_be_labels(name)
         ):
             labels = column[found.used].tolist()
     written, corners, size = notation.read(found)
     is_named = types.is_a("boxes", found.field)
-    return Boxes(found.field, is_named, corners, written, labels, ignored, size, notation.first)
+    return Boxes(found.field, is_named, corners, written, labels, ignored, size, notation.first, notation.format, len(notations) == 1)

@@ -1,5 +1,6 @@
 """Describes in words what a transform did to a sample."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..utils.messages import counted, shape_text
@@ -10,9 +11,12 @@ from .fields import FieldSummary, fields_of
 
 def changes(before: Any, after: Any, types: FieldTypes) -> list[str]:
     """One line for each field that differs, after one for the number of boxes if that does."""
-    old, new = ({field.name: field for field in fields_of(value)} for value in (before, after))
+    old, new = (
+        {field.name: titled for field, titled in zip(fields_of(value), types.summaries(value), strict=True)}
+        for value in (before, after)
+    )
     lines = [_change(old[name], field) if name in old else f"new {field}" for name, field in new.items()]
-    lines += [f"{name} is gone" for name in old if name not in new]
+    lines += [f"{field.name} is gone" for name, field in old.items() if name not in new]
     old_boxes, new_boxes = (find_boxes([value], types)[0] for value in (before, after))
     if old_boxes is not None and new_boxes is not None and len(old_boxes) != len(new_boxes):
         lines.insert(0, box_count_change(len(old_boxes), len(new_boxes)))
@@ -20,7 +24,7 @@ def changes(before: Any, after: Any, types: FieldTypes) -> list[str]:
 
 
 def _change(old: FieldSummary, new: FieldSummary) -> str:
-    if old == new:
+    if replace(old, name=new.name) == new:
         return ""
     if not old.shape or not new.shape:
         return f"{new.name}: {old.summary} → {new.summary}"

@@ -5,12 +5,13 @@ All guessing of a field's type is in this module.
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..utils.messages import one_of
-from .fields import parts_of
+from .fields import FieldSummary, as_array, fields_of, parts_of
 from .images import image_array
 
 BOX_FORMATS = ("xyxy", "cxcywh", "xywh")
@@ -21,6 +22,8 @@ _NAMES = {
     "ignore_flags": re.compile("crowd|difficult", re.IGNORECASE),
     "weights": re.compile("weight", re.IGNORECASE),
 }
+_TARGET = re.compile(r"target|(?<![a-z])(y|cls)(?![a-z])", re.IGNORECASE)
+_PLACE = re.compile(r"\[(\d+)\]")
 _LEAST_SIDE = 8
 _LEAST_MATRIX_SIDE = 16  # a narrower matrix is a few sequences side by side
 
@@ -55,6 +58,49 @@ class FieldTypes:
         """Tells whether a field is of that kind, or nothing is declared of it nor of the kind."""
         kinds = {given.partition(":")[0] for given in self._declared.values()}
         return self.is_a(kind, name) or (self.declared(name) is None and kind not in kinds)
+
+    def may_be_labels(self, name: str) -> bool:
+        """Tells whether whole numbers in that field may be classes. An `image_id` is named as something else."""
+        is_unnamed = not re.search("[A-Za-z]", name)
+        return self.is_a("labels", name) or (
+            self.may_be("labels", name) and (is_unnamed or bool(_TARGET.search(name.rpartition("][")[2])))
+        )
+
+    def titles(self, sample: Any) -> dict[str, str]:
+        """Returns what the views call each field: its key, or for a place in a tuple what it seems to be."""
+        parts = dict(parts_of(sample))
+        heads = list(dict.fromkeys(found[0] for name in parts if (found := _PLACE.match(name))))
+        kinds = [self._kind(head, parts.get(head)) for head in heads]
+        if len(heads) == 2 and kinds[1] != "image":
+            kinds = [kinds[0] or "input", kinds[1] or "target"]
+        named = {
+            head: kind if kind and kinds.count(kind) == 1 else f"field {head[1:-1]}"
+            for head, kind in zip(heads, kinds, strict=True)
+        }
+        if "label" in kinds and kinds.count("label") > 1 and heads[kinds.index("label")] == "[1]":
+            named["[1]"] = "label"  # and then perhaps the sample's index
+
+        def title(name: str) -> str:
+            if place := _PLACE.match(name):
+                return named[place[0]] + name[place.end() :]
+            return re.sub(r"^\['(.*?)'\]", r"\1", name)
+
+        return {name: title(name) for name in parts}
+
+    def _kind(self, name: str, value: Any) -> str:
+        if (declared := self.declared(name)) not in (None, "other"):
+            return str(declared).partition(":")[0]
+        if self.image(name, value) is not None:
+            return "image"
+        array = as_array(value)
+        if array is not None and array.ndim == 0 and array.dtype.kind in "iu" and self.may_be("labels", name):
+            return "label"
+        return "text" if isinstance(value, str) else ""
+
+    def summaries(self, sample: Any) -> list[FieldSummary]:
+        """Returns a summary of each field, under its title."""
+        titles = self.titles(sample)
+        return [replace(field, name=titles[field.name]) for field in fields_of(sample)]
 
     def image(self, name: str, value: Any) -> np.ndarray | None:
         """Returns the field as an H×W×C array, if it is an image."""

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ..utils.messages import shape_text, shortened
+from ..utils.messages import number_text, shape_text, shortened
 from ..utils.pytree import children
 from ..utils.snapshot import attributes
 
@@ -42,7 +42,7 @@ class FieldSummary:
 
     @property
     def span(self) -> str:
-        return "" if self.low is None else f"{self.low:.4g} to {self.high:.4g}"
+        return " to ".join(number_text(end) for end in (self.low, self.high) if end is not None)
 
     @property
     def summary(self) -> str:
@@ -147,5 +147,5 @@ def _spelt_out(array: np.ndarray) -> str:
     if array.ndim > 1 or not array.size or (array.size > _MOST_SPELT_OUT and array.dtype.kind == "f"):
         return ""
     values = array.reshape(-1)[:100].tolist()
-    text = " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
+    text = " ".join(number_text(value) if isinstance(value, float) else str(value) for value in values)
     return f"[{shortened(text, 200)}]" if array.ndim else text

@@ -9,12 +9,13 @@ from typing import Any
 
 from PIL import Image
 
+from ..utils.messages import number_text
 from ..utils.snapshot import snapshot
 from . import drawing
 from .boxes import Boxes, find_boxes
 from .depiction import Chip, Depiction
 from .field_types import FieldTypes
-from .fields import as_array, fields_of, parts_of
+from .fields import as_array, parts_of
 from .images import Norm, as_picture
 
 _MOST_PICTURES = 4
@@ -56,8 +57,8 @@ class SamplePainter:
         pictures: list[Image.Image] = []
         text: list[str] = []
         chips: tuple[Chip, ...] = ()
-        for (name, part), summary in zip(parts_of(sample), fields_of(sample), strict=True):
-            if boxes is not None and (name == boxes.field or (pictures and len(summary.shape or ()) == 1)):
+        for (name, part), summary in zip(parts_of(sample), self.types.summaries(sample), strict=True):
+            if boxes is not None and (boxes.covers(name) or (pictures and len(summary.shape or ()) == 1)):
                 continue  # drawn, or a column that goes with the boxes
             has_room = len(pictures) < _MOST_PICTURES
             is_words = isinstance(part, list) and part and all(isinstance(word, str) for word in part)
@@ -69,11 +70,14 @@ class SamplePainter:
                 summary.shape == ()
                 and summary.text.isdecimal()
                 and self.classes
-                and self.types.may_be("labels", name)
+                and self.types.may_be_labels(name)
+                and not summary.name.startswith("field")
             ):
                 text.append(f"{summary} ({self._name(int(summary.text))})")
             else:
                 text.append(str(summary))
+        if boxes is not None and len(boxes) and not boxes.is_certain:
+            text.append(f"boxes read as {boxes.format}, a guess that `field_types=` overrides")
         return Depiction(tuple(pictures), tuple(text), chips)
 
     def _picture(self, name: str, part: Any, boxes: Boxes | None) -> Image.Image | None:
@@ -98,7 +102,7 @@ class SamplePainter:
     def _name(self, label: Any) -> str:
         if not isinstance(label, Real):
             return "" if label is None else str(label)
-        return str(self.classes[_number(label)]) if label in range(len(self.classes)) else f"{label:g}"
+        return str(self.classes[_number(label)]) if label in range(len(self.classes)) else number_text(float(label))
 
 
 def _number(label: Any) -> int:

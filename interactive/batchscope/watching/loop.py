@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ..optim.loss_accumulator import GRAD_NORM, LOSS, LR
 from ..replay.replay import Replay
 from ..replay.standalone import loader_reader
 from ..replay.step_source import RecordedSteps
+from ..session.description import describe
 from ..session.observer import Observer
 from ..session.progress import EPOCH, EPOCH_LENGTH, TOTAL_STEPS
 from ..session.session import Session
@@ -32,6 +33,8 @@ from ..utils.heartbeat import Phase
 from ..utils.messages import warn
 from ..utils.model_lock import HoldsARun, all_model_locks
 from ..utils.snapshot import snapshot
+from ..utils.torch_private import observe_backward
+from .backward_losses import read_backward
 from .batch_cache import CachedSteps
 from .batch_source import BatchSource
 from .capture.captured_loss import CapturedLoss, Loss
@@ -40,6 +43,8 @@ from .loop_observer import LoopObserver
 from .open_steps import OpenSteps
 from .optimizer_hooks import optimizer_hooks
 from .step import WatchedStep, as_number
+
+_MOST_BACKWARD_PASSES = 8  # of one step, whose samples' losses are read
 
 
 class WatchedLoop(HoldsARun, Observer):
@@ -84,7 +89,10 @@ class WatchedLoop(HoldsARun, Observer):
                 stack.enter_context(self.batches.proxy.attached())
             stack.enter_context(optimizer_hooks(self.model, self._before_update, self._after_update))
             stack.enter_context(self._observer.attached())
+            stack.enter_context(observe_backward(self._before_backward))
             session.start()
+            dataset = self.batches.proxy.reader.dataset if self.batches.proxy else None
+            self._journal.add(describe(self.model, dataset, {}))
             stack.enter_context(view.training(True, math.inf))
             self._until_closed, self.is_open = stack.pop_all(), True
 
@@ -266,6 +274,13 @@ class WatchedLoop(HoldsARun, Observer):
             if (modes := self.loss.modes()) != self._modes:
                 self._modes = modes
                 self.session.override(step.number, "modes", mode_switches(self.model, modes))
+
+    def _before_backward(self, roots: Sequence[Any]) -> None:
+        # Reentrant checkpointing makes a backward pass of its own, from a layer's output.
+        if self._steps and self._observer.is_the_loops_call and getattr(roots[0], "ndim", None) == 0:
+            step = self._steps.in_training(self._is_exhausted)
+            if len(step.backward_passes) < _MOST_BACKWARD_PASSES:
+                step.backward_passes.append(read_backward(roots[0], step.count))
 
     def _before_update(self, optimizer: Optimizer, grad_norm: float) -> None:
         self._record(self._steps.done_before_loss())

@@ -154,6 +154,11 @@ class LoopObserver(Observer):
     def leave(self, result: Any) -> None:
         self._depth -= 1
 
+    @property
+    def is_the_loops_call(self) -> bool:
+        """Whether the caller is the loop itself, and not another thread or one of batchscope's own passes."""
+        return not self._depth and threading.get_ident() == self._thread
+
     @contextmanager
     def looking_away(self) -> Iterator[None]:
         """Surrounds batchscope's own passes, which are no evaluation of the loop's."""

@@ -60,6 +60,16 @@ class OpenSteps(deque[WatchedStep]):
         )
         return self.done_before_loss() if "loss" in names or is_repeated else 0
 
+    def in_training(self, is_exhausted: bool) -> WatchedStep:
+        """Returns the step whose loss the loop is taking backward."""
+        if len(self) == 1:
+            return self[0]
+        source = self._loss.source_step() if self.ahead is None else None
+        place = max(len(self) - 1 - (self.ahead or 0) if source is None else source - self[0].number, 0)
+        while is_exhausted and place + 1 < len(self) and self[place].backward_passes:
+            place += 1  # no fetch ends the epoch's last steps
+        return self[place]
+
     def trained(self) -> int:
         """Counts the steps that are over at the end of an epoch. A batch that was only fetched is no step."""
         if not self.ahead:

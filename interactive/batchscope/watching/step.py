@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..optim.loss_accumulator import LOSS
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
 from ..utils.torch_private import next_node_number
+from .backward_losses import BackwardLosses, losses_as_logged
 
 
 @dataclass
@@ -38,6 +40,7 @@ class WatchedStep:
     shapes: list[tuple[int, ...]] = field(default_factory=list)
     numbers: dict[tuple[str, str], float] = field(default_factory=dict)
     sample_losses: NDArray[np.float32] | None = None
+    backward_passes: list[BackwardLosses | None] = field(default_factory=list)  # `None` if it can't be split
     batch_to_check: Any = None
     expected_losses: list[float] = field(default_factory=list)  # from the captured loss, if it is checked
     first_node: int = field(default_factory=next_node_number)  # autograd's, which tells its graph from others
@@ -60,7 +63,11 @@ class WatchedStep:
         spec, samples = self.spec, None
         if spec is not None and spec.parts[0]:
             samples = spec.epoch, spec.parts[0][0][0], spec.indices
-        return StepDetails(self.checksums, [self.shapes], self.sample_losses, samples)
+        details = StepDetails(self.checksums, [self.shapes], self.sample_losses, samples)
+        if self.sample_losses is None and self.backward_passes:
+            details.read_losses = partial(losses_as_logged, self.backward_passes, self.numbers.get(LOSS))
+            details.losses_are_from_graph = True
+        return details
 
 
 def as_number(name: str, value: Any) -> float:

@@ -129,7 +129,15 @@ class Watch(LiveRun):
 
     @property
     def _capabilities(self) -> Capabilities:
-        return Capabilities(self.pause, self.resume, self.dismiss)
+        if not self._loop.is_open and self.state not in ("ready", "running"):
+            return Capabilities(self.dismiss)
+        return Capabilities(self.dismiss, self.pause, self.resume)
+
+    @property
+    def _closed_reason(self) -> str:
+        if self._loop.is_open or self.state != "paused":
+            return ""
+        return "The loop was interrupted. The model has kept its weights, but the loop can't resume from here."
 
     def _training_record(self) -> TrainingRecord:
         return self._loop.training_record()

@@ -125,6 +125,10 @@ class YoloTask(DetectionTask):
     def describe(self) -> Mapping[str, Any]:
         return {"model": "yolov3", **asdict(self.design)}
 
+    def _choices(self) -> dict[str, Any]:
+        anchors = self.model.get_buffer("anchors").round().int().tolist()
+        return super()._choices() | {"pretrained": self.loaded.source, "anchors": str(anchors)}
+
 
 def _design(
     backbone: str | None, width: float | None, pretrained: object, classes: list[str], size: int

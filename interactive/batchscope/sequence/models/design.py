@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..examples import Label
+from ..segmenting import Segmenter
 from ..stages import Encode
 from ..vocabulary import Pieces, Words
 
@@ -31,6 +32,7 @@ class Design:
     vocabulary: str = field(repr=False)
     features: str = field(default="[]", repr=False)
     pretrained: str = field(default="", repr=False)
+    compounds: str = field(default="[]", repr=False)  # as `segmenting` needs them, beside a pretrained tokenizer
 
     @cached_property
     def words(self) -> Words | Pieces:
@@ -38,6 +40,11 @@ class Design:
         if self.pretrained:
             return Pieces(self.vocabulary)
         return Words(json.loads(self.vocabulary), self.spelling)
+
+    @cached_property
+    def segmenter(self) -> Segmenter:
+        """The tokenizer that splits a string as the training texts were split."""
+        return Segmenter(json.loads(self.compounds if self.pretrained else self.vocabulary))
 
     def encode(self, strict: bool = False) -> Encode:
         """Returns the `Encode` stage for this model."""

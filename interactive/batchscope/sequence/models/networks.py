@@ -91,8 +91,9 @@ class Classifier(nn.Module):
             summary = torch.cat([summary, side], dim=1)
         return self.head(summary).float()
 
-    def loss(self, batch: TextBatch) -> Tensor:
-        return F.cross_entropy(self(batch), batch.target, reduction="none", label_smoothing=0.1)
+    def loss(self, batch: TextBatch, logits: Tensor | None = None) -> Tensor:
+        logits = self(batch) if logits is None else logits
+        return F.cross_entropy(logits, batch.target, reduction="none", label_smoothing=0.1)
 
 
 class Tagger(nn.Module):
@@ -107,14 +108,15 @@ class Tagger(nn.Module):
     def forward(self, batch: TextBatch) -> Tensor:
         return self.head(self.dropout(self.reader(batch.inputs, token_mask(batch)))).float()
 
-    def loss(self, batch: TextBatch) -> Tensor:
+    def loss(self, batch: TextBatch, scores: Tensor | None = None) -> Tensor:
+        scores = self(batch) if scores is None else scores
         if self.crf is None:
-            return F.cross_entropy(self(batch).transpose(1, 2), batch.target, reduction="none").sum(dim=1)
-        return self.crf(self(batch), batch.target.clamp(min=0), token_mask(batch)) * (batch.lengths > 0)
+            return F.cross_entropy(scores.transpose(1, 2), batch.target, reduction="none").sum(dim=1)
+        return self.crf(scores, batch.target.clamp(min=0), token_mask(batch)) * (batch.lengths > 0)
 
-    def tags(self, batch: TextBatch) -> list[list[str]]:
+    def tags(self, batch: TextBatch, scores: Tensor | None = None) -> list[list[str]]:
         """Predicts the tags of the tokens that were not cut."""
-        scores = self(batch)
+        scores = self(batch) if scores is None else scores
         best = scores.argmax(dim=2) if self.crf is None else self.crf.decode(scores, token_mask(batch))
         rows = zip(best.tolist(), batch.lengths.tolist(), strict=True)
         return [[str(self.design.classes[tag]) for tag in row[:length]] for row, length in rows]

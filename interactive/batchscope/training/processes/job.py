@@ -56,8 +56,7 @@ class Job:
         group.barrier()
         state.session.add_observer(_PauseFile(state.session))
         driver = Driver(state, parent=self.kernel)
-        driver.start(self.steps)
-        driver.train_here()
+        driver.train(self.steps)
         sys.stdout.flush()
         os._exit(int(driver.closed_reason is not None))  # a broken process group may never shut down
 

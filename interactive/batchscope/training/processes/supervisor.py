@@ -113,6 +113,15 @@ class Supervisor(Driver):
         rank0 = heartbeat.read_heartbeat(heartbeat.file_of(self._folder.live, 0))
         if rank0 and rank0.phase in list(Phase):  # it may have been read in mid-write
             self._session.enter(Phase(rank0.phase))
+            self._session.evaluated = self._evaluated(rank0)
+
+    def _evaluated(self, rank0: heartbeat.HeartbeatRecord) -> tuple[int, int] | None:
+        """Tells from the samples that rank 0 holds how far it has come, since it evaluates them in order."""
+        state = self._state
+        if rank0.phase != Phase.EVALUATING or state.task.val is None or not rank0.indices:
+            return None
+        size, samples = state.source.samples_per_pass(state.step), len(state.task.val)
+        return min(rank0.indices[0], samples - 1) // size, math.ceil(samples / size)
 
     def _take_over(self) -> None:
         """Ends the processes, and loads their newest checkpoint."""
