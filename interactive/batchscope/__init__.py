@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from . import demo as demo
     from . import detection as detection
     from . import sequence as sequence
+    from .checking import check as check
     from .data.stages import Context as Context
-    from .diagnosis.checks.check import check as check
     from .environment.doctor import doctor as doctor
     from .inspecting.reader_debugger import reader as reader
     from .inspecting.shape_inspector import shapes as shapes

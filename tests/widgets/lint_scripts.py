@@ -11,7 +11,7 @@ import sys
 
 from deno import find_deno_bin
 
-from batchscope_widgets.assets import BUNDLES, read_static
+from batchscope_widgets.assets import BASE, BUNDLES, read_static
 
 # Deno's linter knows only the globals that Deno itself has.
 BROWSER_GLOBALS = """
@@ -39,6 +39,14 @@ def lint(script):
     return problems
 
 
+def is_used_elsewhere(message):
+    """Whether a problem is only that this bundle has no use for a shared helper."""
+    unused = re.match(r"`(\w+)` is never used", message)
+    scripts = read_static(*set().union(*BUNDLES.values()))
+    is_helper = unused and re.search(rf"^(const|(async )?function) {unused[1]}\b", read_static(*BASE), re.M)
+    return bool(is_helper) and len(re.findall(rf"\b{unused[1]}\b", scripts)) > 1
+
+
 def lint_bundle(bundle):
     """Returns a bundle's problems, each with the file and the line that it is in."""
     names = BUNDLES[bundle]
@@ -46,6 +54,7 @@ def lint_bundle(bundle):
     return [
         f"{places[min(line, len(places)) - 1]}: {message} (in the {bundle} bundle)"
         for line, message in lint(read_static(*names))
+        if not is_used_elsewhere(message)
     ]
 
 

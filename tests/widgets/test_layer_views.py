@@ -8,7 +8,7 @@ import pytest
 from torch import nn
 
 import batchscope as bs
-from batchscope_widgets.inspector_backend import InspectorBackend
+from batchscope_widgets.inspector_backend import RunBackend
 from batchscope_widgets.layer_maps import MAPS, heat_map, layers_payload
 from batchscope_widgets.plain.panels import PlainInspectorPanel
 from toys import noisy_run, points, seeded, squared_error, trained
@@ -56,7 +56,7 @@ def test_every_heat_map_is_json_with_levels_from_0_to_1(run):
 
 def test_the_browser_is_sent_a_heat_map_again_only_if_there_is_a_new_record():
     run = noisy_run(layers_every=4)
-    backend = InspectorBackend(None, run._replay, layers=run.layers)
+    backend = RunBackend(None, run)
     assert "has not trained" in backend.answer("layers", {})["result"]["warnings"][0]
     run.train(4)
     assert backend.answer("layers", {"known": [0]}) == {"result": None}

@@ -36,13 +36,14 @@ def test_the_view_is_set_by_a_call_or_else_by_the_environment(monkeypatch):
 def test_pictures_take_a_small_share_of_the_time_however_slow_they_are(monkeypatch, seconds_a_picture):
     clock = SimpleNamespace(now=0.0, drawing=0.0)
 
-    def png(_plot, _history):
+    def png(_plot, _history, _marks):
         clock.now += seconds_a_picture
         clock.drawing += seconds_a_picture
 
     monkeypatch.setattr(static_output, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(figure.LivePlot, "png", png)
-    run = SimpleNamespace(step=0, state="running", history=noisy_run().history)
+    monkeypatch.setattr(static_output, "marks_of", lambda _run: [])
+    run = SimpleNamespace(step=0, state="running", history=noisy_run().history, _best_step=None)
     renderer = static_output.PlotRenderer(run)
     while clock.now < 600:
         run.step, clock.now = run.step + 1, clock.now + 0.25

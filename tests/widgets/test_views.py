@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import batchscope as bs
 from batchscope.store.history import History, Series
 from batchscope_widgets.curves import SeriesSender, downsample
-from batchscope_widgets.ipykernel_internals import CommPump, allows_stdin, call_later
+from batchscope_widgets.ipykernel_internals import CommPump, allows_stdin
+from batchscope_widgets.main_thread import call_later
 from toys import noisy_run, plain_task, run_python, squared_error, trained
 
 
@@ -62,7 +63,7 @@ def test_the_browser_is_sent_only_what_is_new_or_was_rewound():
 def test_a_kernel_without_the_private_api_is_noticed():
     assert not CommPump(object()).can_deliver
     assert allows_stdin(object())
-    call_later(object(), 0, pytest.fail)
+    call_later(0, pytest.fail)
 
 
 def test_training_needs_no_jupyter():

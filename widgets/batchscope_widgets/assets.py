@@ -12,8 +12,9 @@ Json = dict[str, Any]  # what the scripts and the kernel send to each other
 STYLES = ("dashboard.css", "inspectors.css", "text.css")
 
 _TABS = ("batch.js", "shapes.js", "reader.js", "heat_map.js", "layers.js")
-_SHARED = ("dom.js", "kernel.js", "axes.js", *_TABS, "inspectors.js")
-_CHARTS = ("series.js", "chart.js", "charts.js")
+BASE = ("dom.js", "saving.js", "widget.js", "axes.js")
+_SHARED = (*BASE, "kernel.js", *_TABS, "inspectors.js")
+_CHARTS = ("series.js", "chart_marks.js", "chart_cursor.js", "chart.js", "charts.js")
 # The files of each widget's script. The last one exports the widget.
 BUNDLES = {
     "dashboard": (
@@ -23,8 +24,10 @@ BUNDLES = {
         "findings.js",
         "confusion.js",
         "ask_model.js",
+        "header.js",
         "dashboard.js",
     ),
+    "comparison": (*BASE, *_CHARTS, "comparison_panel.js"),
     "inspector": (*_SHARED, "inspector_panel.js"),
     "report": (*_SHARED, "fault.js", "report_panel.js"),
     "gallery": (*_SHARED, "confusion.js", "gallery_panel.js"),

@@ -1,6 +1,5 @@
 """What the dashboard's Diagnose button does: `run.diagnose()`, with its progress and a way to stop it."""
 
-import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from batchscope.session.base_run import BaseRun
 from batchscope.utils.messages import error_text
 
 from .assets import Json
+from .main_thread import callbacks, interrupt_calls
 from .outputs import progress_text
 from .progress_bars import redirect_progress
 
@@ -28,10 +28,6 @@ class DiagnoseButton:
         self._should_stop = False
 
     @property
-    def is_running(self) -> bool:
-        return bool(self._progress)
-
-    @property
     def state(self) -> Json:
         return {"progress": self._progress, "note": self._note, "report": self._report}
 
@@ -44,7 +40,11 @@ class DiagnoseButton:
             return
         self._progress, self._should_stop = "Diagnosing…", False
         try:
-            with self._stopping_at_an_interrupt(), redirect_progress(lambda *bar: self._follow(poll, *bar)):
+            with (
+                callbacks.model_in_use(),
+                interrupt_calls(self.stop),
+                redirect_progress(lambda *bar: self._follow(poll, *bar)),
+            ):
                 poll()
                 self._report = report_payload(self._run.diagnose())
         except KeyboardInterrupt:
@@ -56,6 +56,9 @@ class DiagnoseButton:
 
     def stop(self) -> None:
         self._should_stop = True
+
+    def clear_note(self) -> None:
+        self._note = ""
 
     def close(self) -> None:
         self._report, self._note = None, ""
@@ -77,18 +80,3 @@ class DiagnoseButton:
                 raise KeyboardInterrupt
 
         yield advance
-
-    @contextmanager
-    def _stopping_at_an_interrupt(self) -> Iterator[None]:
-        """Takes an interrupt for Stop, since an idle kernel ignores it and a `Run` puts it off."""
-
-        def on_interrupt(*_: object) -> None:
-            if self._should_stop:  # the user's code may hang
-                raise KeyboardInterrupt
-            self.stop()
-
-        previous = signal.signal(signal.SIGINT, on_interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)

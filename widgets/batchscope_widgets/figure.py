@@ -3,7 +3,7 @@
 import io
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,25 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from batchscope.session.base_run import BaseRun
+from batchscope.session.marks import Mark, marks_of
 from batchscope.store.history import History, Series
 from batchscope.utils.messages import shortened
 from batchscope.values.drawing import write
 
-from .curves import downsample, plotted_series
-from .status import fault_steps
+from .compared_curves import AXES, RunAxes, compared_names
+from .curves import Curve, bucket_means, colour_of, curves_of, downsample
 
-_TITLES = {"loss": "Loss", "scores": "Evaluation", "logged": "Logged", "lr": "Learning rate"}
+# The marker, the colour and the name in the legend of each kind of mark, as in `static/chart_marks.js`.
+_MARKS = {
+    "fault": ("v", "#e5383b", "fault"),
+    "finding": ("D", "#e8a100", "finding"),
+    "change": ("o", "#8a8a8a", "change"),
+    "best": ("*", "#2ca86b", "best checkpoint"),
+}
+_COLUMNS = 3
 _MAX_POINTS = 4000
 _MAX_MARKERS = 40
-_MAX_NAMED_CLASSES, _MAX_CLASSES = 16, 500  # in a confusion matrix
+_MAX_NUMBERED_CLASSES, _MAX_CLASSES = 16, 40  # in a confusion matrix
 _render_lock = threading.Lock()
 
 
@@ -38,102 +46,129 @@ class Plot(Figure):
 
 
 def plot(run: BaseRun) -> Plot:
-    """Plots all of a run's curves, its confusion matrix if it has one, and a red line at each fault."""
-    history = run.history
-    charts = plotted_series(history)
-    others = [chart for chart in _TITLES if chart != "loss" and chart in charts.values()]
-    tables = (exhibit.table for exhibit in run.exhibits if exhibit.table)
-    table = next((table for table in tables if len(table["classes"]) <= _MAX_CLASSES), None)
-    width = max(len(others), 1)
-    rows = [(["loss"] * width, 3)]
-    if others:
-        rows.append((others, 2))
+    """Plots all of a run's curves, with its marks, and its confusion matrix if it has one."""
+    history, charts = run.history, _by_chart(curves_of(run.history))
+    table = next((each.table for each in run.exhibits if each.table and each.step < run.step), None)
+    rows = _rows_of(charts)
+    heights = [3.0] + [1.8] * (len(rows) - 1)
     if table:
-        rows.append((["confusion"] * width, 4))
-    layout, heights = zip(*rows, strict=True)
+        rows.append(["confusion"] * len(rows[0]))
+        heights.append(4 if len(table["classes"]) <= _MAX_NUMBERED_CLASSES else 6.5)
     figure = Plot(figsize=(7, sum(heights)), dpi=100, layout="constrained")
-    panels = figure.subplot_mosaic(list(layout), height_ratios=heights)
+    panels = figure.subplot_mosaic(rows, height_ratios=heights)  # type: ignore[arg-type]
     if table:
         _plot_confusion(panels.pop("confusion"), table)
     for chart, axes in panels.items():
-        _label_chart(axes, chart, _plot_chart(axes, chart, charts, history))
-    for step in fault_steps(run):
-        panels["loss"].axvline(step, color="#e5383b", linewidth=0.8)
+        lines = _plot_curves(axes, charts[chart], history)
+        _label_chart(axes, chart, lines | (_plot_marks(axes, marks_of(run)) if chart == "loss" else {}))
     return figure
 
 
 class LivePlot:
-    """A quick plot of the loss and the scores alone, for a run that is training.
+    """A quick plot of the loss and the first scores alone, for a run that is training.
 
     It reuses its axes, and runs no layout engine.
     """
 
     def __init__(self) -> None:
         self._figure = Plot(figsize=(7, 3), dpi=100)
-        self._charts: dict[str, str] | None = None
+        self._drawn: object = None
         self._panels: dict[str, Axes] = {}
 
-    def png(self, history: History) -> bytes:
-        charts = {
-            name: chart for name, chart in plotted_series(history).items() if chart in ("loss", "scores")
-        }
-        if is_new := charts != self._charts:
-            self._figure.clear()
-            row = ["loss", "loss", "scores"] if "scores" in charts.values() else ["loss"]
-            margins = {"left": 0.08, "right": 0.98, "bottom": 0.15, "top": 0.9, "wspace": 0.3}
-            self._charts, self._panels = charts, self._figure.subplot_mosaic([row], gridspec_kw=margins)  # type: ignore[list-item]
+    def png(self, history: History, marks: Sequence[Mark] = ()) -> bytes:
+        charts = _by_chart(curves_of(history))
+        scores = [chart for chart in charts if chart.startswith("scores/")][:_COLUMNS]
+        charts = {chart: charts[chart] for chart in ["loss", *scores]}
+        if is_new := (drawn := (charts, {mark.kind for mark in marks})) != self._drawn:
+            self._drawn, self._panels = drawn, self._new_panels(_rows_of(charts))
         for chart, axes in self._panels.items():
             for line in list(axes.lines):
                 line.remove()
             axes.relim()
-            axes.set_prop_cycle(None)
-            lines = _plot_chart(axes, chart, charts, history)
+            lines = _plot_curves(axes, charts[chart], history)
+            lines |= _plot_marks(axes, marks) if chart == "loss" else {}
             if is_new:
                 _label_chart(axes, chart, lines)
-                axes.locator_params(nbins=4)
-                axes.set_title(_TITLES[chart], loc="left", fontsize=10, y=1)  # a given y saves a search
         with _render_lock:
             FigureCanvasAgg(self._figure).print_png(png := io.BytesIO(), pil_kwargs={"compress_level": 2})
         return png.getvalue()
 
+    def _new_panels(self, rows: list[list[str]]) -> dict[str, Axes]:
+        self._figure.clear()
+        self._figure.set_figheight(height := 1 + 2 * len(rows))
+        margins = {"left": 0.08, "right": 0.98, "bottom": 0.45 / height, "top": 1 - 0.3 / height}
+        grid = {**margins, "wspace": 0.35, "hspace": 0.45, "height_ratios": [2, 1][: len(rows)]}
+        return self._figure.subplot_mosaic(rows, gridspec_kw=grid)  # type: ignore[arg-type]
 
-def overlay(runs: Mapping[str, BaseRun]) -> Plot:
-    """Plots the loss and the scores of several runs on shared axes."""
-    scores = (name for run in runs.values() for name in run.history if run.history.kind(name) == "score")
-    names = ["loss", *dict.fromkeys(scores)]
+
+def overlay(runs: Mapping[str, BaseRun], by: str = "step") -> Plot:
+    """Plots the loss and the scores of several runs on shared axes, by "step", "epoch" or "time"."""
+    names, run_axes = compared_names(runs), {label: RunAxes(run) for label, run in runs.items()}
     columns = min(len(names), 2)
     rows = math.ceil(len(names) / columns)
     figure = Plot(figsize=(7, 2.6 * rows + 0.4), dpi=100, layout="constrained")
     for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, place)
-        lines = {
-            label: _plot_series(axes, name, run.history.between(name, 0), noisy=name == "loss")
-            for label, run in runs.items()
-        }
+        axes, lines = figure.add_subplot(rows, columns, place), {}
+        for number, (label, run) in enumerate(runs.items()):
+            series = run.history.between(name, 0)
+            series = Series(run_axes[label].positions(series.steps, by), series.values)
+            lines[label] = _plot_series(axes, Curve(name, name, colour_of(number), name == "loss"), series)
         write(axes.set_title("", loc="left"), name)
-        _style_axes(axes)
+        _style_axes(axes, AXES[by])
         if name == "loss":
             _add_legend(axes, lines)
     return figure
 
 
-def _plot_chart(axes: Axes, chart: str, charts: dict[str, str], history: History) -> dict[str, Line2D]:
-    """Plots every series that belongs in `chart`, and returns the lines by name."""
-    noisy = chart in ("loss", "logged")
-    return {name: _plot_series(axes, name, history[name], noisy) for name in charts if charts[name] == chart}
+def _by_chart(curves: list[Curve]) -> dict[str, list[Curve]]:
+    charts: dict[str, list[Curve]] = {"loss": []}
+    for curve in curves:
+        if curve.chart != "size":
+            charts.setdefault(curve.chart, []).append(curve)
+    return charts
+
+
+def _rows_of(charts: dict[str, list[Curve]]) -> list[list[str]]:
+    """Lays out the loss across the top, and the other charts in rows beneath it. "." is an empty place."""
+    others = [chart for chart in charts if chart != "loss"]
+    columns = min(len(others), _COLUMNS) or 1
+    others += ["."] * (-len(others) % columns)
+    return [
+        ["loss"] * columns,
+        *(others[first : first + columns] for first in range(0, len(others), columns)),
+    ]
+
+
+def _plot_curves(axes: Axes, curves: list[Curve], history: History) -> dict[str, Line2D]:
+    return {curve.name: _plot_series(axes, curve, history[curve.name]) for curve in curves}
+
+
+def _plot_marks(axes: Axes, marks: Sequence[Mark]) -> dict[str, Line2D]:
+    """Draws a line and a marker for each mark, and returns one marker of each kind for the legend."""
+    markers = {}
+    for mark in marks:
+        marker, colour, name = _MARKS[mark.kind]
+        axes.axvline(mark.step, color=colour, linewidth=0.8, alpha=0.6)
+        place = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        (markers[name],) = axes.plot(mark.step, 1, marker, color=colour, markersize=5, **place)  # type: ignore[arg-type]
+    return markers
 
 
 def _label_chart(axes: Axes, chart: str, lines: dict[str, Line2D]) -> None:
-    axes.set_title(_TITLES[chart], loc="left", fontsize=10)
+    title = "Loss" if chart == "loss" else chart.partition("/")[2]
+    write(axes.set_title("", loc="left", fontsize=10, y=1), shortened(title, 26))  # a given y saves a search
     _style_axes(axes)
     axes.spines[["top", "right"]].set_visible(False)
-    if lines and chart != "lr":
+    if len(lines) > (chart != "loss"):
         corner = "upper right" if chart == "loss" else "best"
         _add_legend(axes, lines, fontsize=8, ncols=2 if len(lines) > 3 else 1, loc=corner)
 
 
-def _style_axes(axes: Axes) -> None:
-    axes.set_xlabel("step", fontsize=8)
+def _style_axes(axes: Axes, label: str = "step") -> None:
+    axes.set_xlabel(label, fontsize=8)
+    axes.locator_params(nbins=4)
+    axes.locator_params(axis="x", integer=label == "step")
+    axes.yaxis.get_offset_text().set_fontsize(8)
     axes.tick_params(labelsize=8)
     axes.grid(alpha=0.25)
 
@@ -144,32 +179,41 @@ def _add_legend(axes: Axes, lines: dict[str, Line2D], **options: Any) -> None:
         write(text, name)  # not as its label, which may not start with "_"
 
 
-def _plot_series(axes: Axes, name: str, series: Series, noisy: bool) -> Line2D:
-    """Plots one series. A long `noisy` one is faded, with its mean over each 1% of the steps on top."""
+def _plot_series(axes: Axes, curve: Curve, series: Series) -> Line2D:
+    """Plots one series. A long noisy one is faded, with its mean over each 1% of the steps on top."""
     points, window = downsample(series, _MAX_POINTS), len(series) // 100
     marker = "o" if len(points) <= _MAX_MARKERS else ""
-    (line,) = axes.plot(points.steps, points.values, label=name, linewidth=1.2, marker=marker, markersize=3)
-    if not noisy or window < 2:
+    style = {"color": curve.colour, "zorder": 2 if curve.is_noisy else 3}
+    (line,) = axes.plot(points.steps, points.values, marker + "-", label=curve.name, lw=1.2, ms=3, **style)  # type: ignore[arg-type]
+    if not curve.is_noisy or window < 2:
         return line
     line.set(alpha=0.3, linewidth=0.8)
-    whole = len(series) // window * window
-    means = (np.mean(column[:whole].reshape(-1, window), axis=1) for column in (series.steps, series.values))
-    return axes.plot(*means, color=line.get_color(), linewidth=1.4)[0]
+    means = bucket_means(series, window)
+    return axes.plot(means.steps, means.values, color=curve.colour, linewidth=1.4)[0]
 
 
 def _plot_confusion(axes: Axes, table: dict[str, Any]) -> None:
-    names = [shortened(name, 24) for name in table["classes"]]
-    counts, is_named = np.zeros((len(names), len(names))), len(names) <= _MAX_NAMED_CLASSES
-    for cell in table["cells"]:
-        counts[cell["actual"], cell["predicted"]] = cell["count"]
-        if is_named:
-            axes.text(cell["predicted"], cell["actual"], cell["count"], ha="center", va="center", fontsize=7)
-    axes.imshow(np.sqrt(counts / counts.sum(axis=1, keepdims=True).clip(1)), cmap="Blues", vmin=0, vmax=1.8)
-    axes.set_title("Confusion matrix", loc="left", fontsize=10)
+    """Draws the matrix or, if there are too many classes to name, its part with the most mistakes."""
+    classes, cells = table["classes"], table["cells"]
+    mistakes, totals = np.zeros(len(classes)), np.zeros(len(classes))
+    for cell in cells:
+        totals[cell["actual"]] += cell["count"]
+        mistakes[[cell["actual"], cell["predicted"]]] += cell["count"] * (cell["actual"] != cell["predicted"])
+    kept = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CLASSES]).tolist()
+    places, shares = {label: place for place, label in enumerate(kept)}, np.zeros((len(kept), len(kept)))
+    for cell in cells:
+        row, column = places.get(cell["actual"]), places.get(cell["predicted"])
+        if row is not None and column is not None:
+            shares[row, column] = cell["count"] / totals[cell["actual"]]
+            if len(kept) <= _MAX_NUMBERED_CLASSES:
+                axes.text(column, row, cell["count"], ha="center", va="center", fontsize=7)
+    axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1.8)
+    part = f": the {len(kept)} most confused of {len(classes):,} classes" if len(kept) < len(classes) else ""
+    axes.set_title(f"Confusion matrix{part}", loc="left", fontsize=10)
     axes.set_xlabel("predicted", fontsize=8)
     axes.set_ylabel("actual", fontsize=8)
+    names = [shortened(classes[label], 24) for label in kept]
     for axis, rotation in ((axes.xaxis, 90), (axes.yaxis, 0)):
-        labels = names if is_named else []
-        axis.set_ticks(range(len(labels)), labels, rotation=rotation, parse_math=False)
-        for text, name in zip(axis.get_ticklabels(), labels, strict=True):
+        axis.set_ticks(range(len(names)), names, rotation=rotation, parse_math=False, fontsize=7)
+        for text, name in zip(axis.get_ticklabels(), names, strict=True):
             write(text, name)

@@ -1,9 +1,8 @@
 """Answers the questions that the batch, shapes, reader and layers tabs ask, at either widget level."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
-
-from ipywidgets import Widget
 
 from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.hardest import Ranking
@@ -11,16 +10,14 @@ from batchscope.inspecting.layers import Layers
 from batchscope.inspecting.reader_debugger import ReaderDebugger
 from batchscope.inspecting.shape_inspector import Trace, shapes_of
 from batchscope.replay.replay import Replay
+from batchscope.session.base_run import BaseRun
 from batchscope.utils.messages import error_text
 from batchscope.utils.sample_ref import SampleRef
 
 from . import payloads
 from .assets import Json
 from .layer_maps import OVERVIEW, layers_payload, layers_summary
-from .pdb_console import PdbConsole
 from .status import image_url
-
-Debug = Callable[[Any], None]
 
 STEP_TABS = ("batch", "shapes", "reader")
 ALL_TABS = (*STEP_TABS, "layers")
@@ -59,33 +56,20 @@ class InspectorBackend:
     It keeps what each tab shows, so that a page, a stage or a feature map needs nothing rebuilt.
     """
 
-    def __init__(
-        self,
-        widget: Widget,
-        replay: Callable[[], Replay],
-        shown: Any = None,
-        debug: Debug | None = None,
-        layers: Callable[[], Layers] | None = None,
-    ) -> None:
-        self._widget, self._replay, self._debug_fault = widget, replay, debug
-        self._layers = layers or (lambda: shown)
-        self.console = PdbConsole(widget)
+    def __init__(self, widget: Any, replay: Callable[[], Replay], shown: Any = None) -> None:
+        self._widget, self._replay = widget, replay
+        self._layers: Callable[[], Layers] = lambda: shown
         self._samples: Any = shown if isinstance(shown, Batch | Ranking) else None
         self._trace: Any = shown if isinstance(shown, Trace) else None
+        self._against: Trace | None = self._trace and self._trace._against
         self._debugger: Any = shown if isinstance(shown, ReaderDebugger) else None
 
     def serve(self, message: Json) -> None:
-        """Handles a message from a canvas widget: a question, or a line typed into the debugger."""
-        if "typed" in message:
-            self.console.typed_lines.append(message["typed"])
-        elif "question" in message:
-            answer = self.answer(message["question"], message["details"])
-            self._widget.send({"answer": message["id"], **answer})
+        """Answers a canvas widget's question."""
+        self._widget.send({"answer": message["id"], **self.answer(message["question"], message["details"])})
 
     def answer(self, question: str, details: Json) -> Json:
         """Returns `{"result": …}`, or `{"error": message}`."""
-        if self.console.is_open:
-            return {"error": "Leave the debugger first: type q."}
         try:
             return {"result": getattr(self, f"_on_{question}")(**details)}
         except Exception as error:  # shown in the widget: raising could stop the training that waits for this
@@ -101,18 +85,24 @@ class InspectorBackend:
     def _on_page(self, page: int = 0, by_loss: bool = True, with_losses: bool = False) -> Json:
         return payloads.samples_page(self._samples, page, by_loss, with_losses)
 
-    def _on_shapes(
-        self, step: int | None, part: int, against: int | None = None, values: bool = False
-    ) -> Json:
+    def _on_shapes(self, step: int | None, part: int, **details: Any) -> Json:
         replay = self._replay()
         self._trace = shapes_of(replay, Batch(replay, step, part))
-        if against is not None:
-            self._trace = self._trace.compare(shapes_of(replay, Batch(replay, against)))
-        return self._on_tree(values)
+        return self._on_tree(**details)
 
-    def _on_tree(self, values: bool = False) -> Json:
+    def _on_tree(
+        self, values: bool = False, layer: Json | None = None, blame: bool = False, **change: int | None
+    ) -> Json:
+        """Returns the trace's rows. A comparison lasts until `against` is another step, or `None`."""
+        if "against" in change:
+            step = change["against"]
+            self._against = None if step is None else shapes_of(replay := self._replay(), Batch(replay, step))
         trace = self._trace
-        return payloads.tree(trace.with_values() if values and not trace.has_values else trace)
+        if self._against is not trace._against:
+            rows = [replace(row, change="", other=None) for row in trace.rows]
+            trace = replace(trace, rows=rows, _against=None)
+            self._trace = trace = trace.compare(self._against) if self._against else trace
+        return payloads.tree(trace.with_values() if values and not trace.has_values else trace, layer, blame)
 
     def _on_maps(self, row: int, sample: int) -> list[str]:
         return [payloads.data_url(picture) for picture in self._trace.feature_maps(row, sample)]
@@ -155,13 +145,29 @@ class InspectorBackend:
         profile = self._debugger.profile()
         return {"stages": list(profile.seconds.items()), "summary": profile.verdict}
 
-    def _on_answer(self, text: str) -> Json:
-        """Returns the model's prediction for a typed sentence."""
-        return payloads.depiction(self._replay().answer(text))
-
     def _on_debug(self) -> None:
-        self.console.run(self._debugger.debug, "run.reader(step).go(stage=…).debug()")
+        self._widget.debugger.run(self._debugger.debug, "run.reader(step).go(stage=…).debug()")
+
+
+class RunBackend(InspectorBackend):
+    """Answers the questions of a run's dashboard."""
+
+    def __init__(self, widget: Any, run: BaseRun) -> None:
+        super().__init__(widget, run._replay)
+        self._run, self._layers = run, run.layers
+
+    def _on_answer(self, text: str, which: str = "last") -> Json:
+        """Returns the model's prediction for a typed sentence, and says which weights gave it."""
+        run = self._run
+        best = run._best_step if which == "best" else None
+        answer = payloads.depiction(run.ask(text, "best" if best else "last"))
+        weights = (
+            f"the best checkpoint's weights, after {best:,}"
+            if best
+            else f"the last weights, after {run.step:,}"
+        )
+        return {**answer, "note": f"With {weights} steps."}
 
     def _on_debug_fault(self) -> None:
-        if self._debug_fault:
-            self.console.run(self._debug_fault, "run.debug()")
+        if (can := self._run._capabilities) and can.debug:
+            self._widget.debugger.run(can.debug, "run.debug()")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from batchscope.inspecting.layers import Layers
+from batchscope.session.compare import Comparison
 
 from . import host
 from .image_grid import make_image_grid
@@ -20,7 +21,8 @@ def show(shown: object) -> None:
         is_visible = _widget_outputs[-1].is_visible
     Output().add(text_bundle(str(shown)))
     if level != "text":
-        Output().add(BLANK if is_visible else _picture(shown))
+        # A comparison's curves are what a saved notebook is kept for.
+        Output().add(BLANK if is_visible and not isinstance(shown, Comparison) else _picture(shown))
 
 
 def _picture(shown: object) -> Bundle:
@@ -28,6 +30,10 @@ def _picture(shown: object) -> Bundle:
         from .layer_figure import plot_layers  # matplotlib loads slowly
 
         return image_bundle(plot_layers(shown)._repr_png_() if shown else None)
+    if isinstance(shown, Comparison):
+        from .figure import overlay
+
+        return image_bundle(overlay(shown.runs)._repr_png_())
     return image_bundle(make_image_grid(shown), "jpeg")
 
 

@@ -58,17 +58,11 @@ def cards(shown: list[Json]) -> Html:
     return div("bs-grid", *map(_card, shown))
 
 
-def tree(answer: Json, layer: Json | None = None) -> Html:
-    """Renders the shape inspector's table. With a `layer`, it begins a few rows before that one's call."""
+def tree(answer: Json) -> Html:
+    """Renders the shape inspector's table. If a row is marked, it begins a few rows before that one."""
     heads = ["layer or op", "in", "out", "", "values" if answer["hasValues"] else "parameters", "line"]
     rows = [_tree_row(row, answer["hasValues"]) for row in answer["rows"]]
-    named = [
-        number
-        for number, row in enumerate(answer["rows"])
-        if layer and row["name"] == layer["name"] and row["kind"] != "op"
-    ]
-    if layer and named:
-        number = named[min(layer["call"], len(named) - 1)]
+    if (number := answer["marked"]) is not None:
         rows[number][0] = tag("mark", rows[number][0])
         if (first := number - _ROWS_BEFORE) > 0:
             rows = [["…"], *rows[first:]]
@@ -99,9 +93,10 @@ def section(shown: Json) -> Html:
 
 
 def headline(status: Json) -> Html:
-    """Renders a run's state, epoch and step."""
+    """Renders a run's state, name, epoch and step."""
     state = tag("span", status["label"], css="bs-state", data_state=status["state"])
-    return div("bs-top", state, tag("span", status["place"], css="bs-place"))
+    name = tag("b", status["name"], css="bs-name", title=status["folder"])
+    return div("bs-top", state, name, tag("span", status["place"], css="bs-place"))
 
 
 def progress(status: Json) -> list[str]:
@@ -109,9 +104,10 @@ def progress(status: Json) -> list[str]:
     facts = [tag("span", tag("b", number), f" {meaning}") for number, meaning in status["facts"]]
     return [
         tag("progress", max=status["steps"], value=str(status["step"])),
+        _evaluation(*status["evaluation"]) if status["evaluation"] else "",
         div("bs-facts", *facts, tag("span", status["hardware"], css="bs-hardware")),
         table(*status["ranks"]) if status["ranks"] else "",
-        *hints(status["hint"], status["news"]),
+        *hints(status["refusal"], status["hint"], status["news"]),
     ]
 
 
@@ -125,11 +121,19 @@ def exhibit(shown: Json) -> Html:
         content = tag("img", src=shown["picture"], alt=shown["caption"])
     else:
         content = tag("pre", shown["text"])
-    return div("bs-exhibits", figure(shown["caption"], content))
+    return div("bs-exhibits", figure(shown["caption"], div("bs-faint", shown["note"]), content))
 
 
 def detection_scores(summary: Json) -> Html:
     return div("bs-confusion", div("bs-scores", table(*summary["rows"])), tag("img", src=summary["picture"]))
+
+
+def enlarged(card: Json) -> Html:
+    return div("bs-enlarged", figure(card["name"], *depiction(card)))
+
+
+def _evaluation(text: str, done: int, batches: int) -> Html:
+    return div("bs-evaluation", text, tag("progress", max=batches, value=str(done)) if batches else "")
 
 
 def _token(chip: Json) -> Html:
@@ -143,7 +147,7 @@ def _token(chip: Json) -> Html:
 
 def _card(card: Json) -> Html:
     source, mixed_in = card["sample"]["source"], ", ".join(map(short_source, card.get("drawn", ())))
-    name = tag("span", short_source(source), title=source)
+    name = tag("span", card["name"], title=source)
     caption = tag("figcaption", name, tag("b", card.get("loss") or ""))
     footer = div("bs-field", f"+ {mixed_in}") if mixed_in else ""
     return tag("figure", caption, *depiction(card), footer, css="bs-card")

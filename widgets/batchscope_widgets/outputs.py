@@ -34,17 +34,20 @@ class Output:
 
     def __init__(self) -> None:
         self._handle = DisplayHandle()
-        self._shown: Bundle | None = None
+        self.id: str = self._handle.display_id
+        # `static/saving.js` finds it by this. A notebook that a tool has run is to be the same each time.
+        self._metadata = {} if host.is_unattended() else {"batchscope": self.id}
+        self.shown: Bundle | None = None
 
     def add(self, bundle: Bundle) -> None:
         """Adds this output to the running cell. If it is in several cells, they change together."""
-        self._shown = bundle
-        self._handle.display(bundle, raw=True)
+        self.shown = bundle
+        self._handle.display(bundle, raw=True, metadata=self._metadata)
 
     def replace(self, bundle: Bundle) -> None:
-        if self._shown not in (None, bundle):
-            self._shown = bundle
-            self._handle.update(bundle, raw=True)
+        if self.shown not in (None, bundle):
+            self.shown = bundle
+            self._handle.update(bundle, raw=True, metadata=self._metadata)
 
 
 def progress_text(doing: str, done: int, total: int, unit: str) -> str:

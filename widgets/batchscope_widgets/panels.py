@@ -8,9 +8,12 @@ from batchscope.detection.galleries import GalleryContent
 from batchscope.diagnosis.checks.report import Report
 from batchscope.diagnosis.learning.diagnose import LearningReport
 from batchscope.inspecting.reader_debugger import ReaderDebugger
+from batchscope.session.compare import Comparison
+from batchscope.store.folder import RunFolderError
 
 from .assets import BUNDLES, Json, read_static
 from .canvas_widget import CanvasWidget
+from .compared_curves import compared_curves, version_of
 from .gallery_backend import GalleryBackend
 from .inspector_backend import INITIAL_REQUESTS, InspectorBackend, replay_for, tabs_for
 from .payloads import report_payload
@@ -77,7 +80,41 @@ class GalleryPanel(_Panel):
         self.initial = {**settings, "hasReader": gallery.data is not None, **first_page}
 
 
+class ComparisonPanel(CanvasWidget):
+    """Several runs' curves, scores and settings. `static/comparison_panel.js` draws it, and asks for news."""
+
+    _esm = read_static(*BUNDLES["comparison"])
+
+    shown = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, comparison: Comparison) -> None:
+        super().__init__()
+        self._comparison = comparison
+        self._version: object = None
+        self._update()
+        self.listen(self._send_news)
+
+    def _update(self) -> None:
+        runs = self._comparison.runs
+        if (version := version_of(runs)) != self._version:
+            is_over = all(run.state == "finished" for run in runs.values())
+            self.shown = {
+                "curves": compared_curves(runs),
+                "rows": self._comparison._rows(),
+                "isOver": is_over,
+            }
+            self._version = version
+
+    def _send_news(self, _message: Json) -> None:
+        try:
+            self._update()
+        except RunFolderError as error:  # a run's folder has been taken by another
+            self.shown = {**self.shown, "isOver": True, "error": str(error)}
+        self.send({"news": True})
+
+
 PANELS: dict[type, Any] = {
+    Comparison: ComparisonPanel,
     Report: ReportPanel,
     LearningReport: ReportPanel,
     GalleryContent: GalleryPanel,

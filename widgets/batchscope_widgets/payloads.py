@@ -12,8 +12,10 @@ from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.hardest import Ranking, hardest_first
 from batchscope.inspecting.reader_debugger import ReaderDebugger
 from batchscope.inspecting.shape_inspector import Trace
+from batchscope.tracing.marking import marked_row
 from batchscope.tracing.rows import TensorInfo, TraceRow, shapes_text
 from batchscope.utils.messages import bytes_text, error_text
+from batchscope.utils.sample_ref import short_names
 from batchscope.values.depiction import Depiction
 
 from .assets import Json
@@ -33,9 +35,11 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
     losses = shown.losses if with_losses or not batch or not batch._losses_need_the_model else None
     order = hardest_first(losses).tolist() if by_loss and losses is not None else range(len(shown.samples))
     rows, paging = paginate(order, page, _SAMPLES_PER_PAGE)
+    names = short_names([sample.source for sample in shown.samples], shown._replay._classes)
     cards = [
         {
             "sample": vars(shown.samples[row]),
+            "name": names[row],
             "loss": None if losses is None else f"{losses[row]:.4g}",
             "drawn": [sample.source for sample in batch.drawn[row]] if batch else [],
             **depiction(shown.depict(row)),
@@ -61,13 +65,19 @@ def paginate(items: Sequence[int], page: int, size: int) -> tuple[Sequence[int],
     return items[page * size :][:size], {"page": page, "pages": math.ceil(len(items) / size)}
 
 
-def tree(trace: Trace) -> Json:
-    """Returns the shape inspector's rows: one for each layer or op of a forward pass."""
+def tree(trace: Trace, layer: Json | None = None, blame: bool = False) -> Json:
+    """Returns the shape inspector's rows: one for each layer or op of a forward pass.
+
+    The row to select is that of a `layer`, or the one that raised. With `blame`, it is where a fault shows.
+    """
     raised = [f"The pass raised {error_text(trace.error)}"] if trace.error else []
+    against, marked = trace._against, marked_row(trace.rows, layer, blame)
     return {
         **_position(trace._batch),
         "warnings": [*trace.notes, *raised],
         "hasValues": trace.has_values,
+        "against": against and {"title": against.title, "step": against._batch and against._batch.step},
+        "marked": marked and marked.number,
         "rows": [_row(row) for row in trace.rows],
     }
 
@@ -77,6 +87,7 @@ def stage(debugger: ReaderDebugger, *notes: str) -> Json:
     before, after = debugger.depict()
     if list(after.text) == debugger.changes:
         after = Depiction(after.pictures)
+    sources = [sample.source for sample in debugger.samples]
     sides = {"Before": before, "After": after} if debugger.position else {"After": after}
     stages = [
         {"name": each.name, "title": each.title, "ms": each.seconds * 1000, "failed": each.error is not None}
@@ -86,7 +97,7 @@ def stage(debugger: ReaderDebugger, *notes: str) -> Json:
         **({"step": debugger.step} if debugger.is_in_a_run else {}),
         "warnings": debugger.warnings,
         "index": None if debugger.is_in_a_run else debugger.sample.index,
-        "samples": [sample.source for sample in debugger.samples],
+        "samples": list(zip(sources, short_names(sources, debugger._replay._classes), strict=True)),
         "row": debugger.row,
         "draws": debugger.draws,
         "stages": stages,

@@ -3,7 +3,7 @@
 from batchscope.inspecting.layers import Layers
 from batchscope.session.base_run import BaseRun
 from batchscope.session.compare import Comparison
-from batchscope.session.summary import scores_of, settings_of
+from batchscope.session.summary import about_best, best_scores_of, scores_of, settings_of
 
 from . import markup
 from .figure import Plot, overlay, plot
@@ -32,7 +32,6 @@ section[data-severity="error"] { border-color: #e15759; background: #e1575918; }
 
 def report_html(run: BaseRun) -> str:
     record, progress, faults = run._run_json, run.progress, run.faults
-    scores = [(name, f"{value:.4g}") for name, value in scores_of(run).items()]
     facts = {**record["versions"], "created": record["created"], "hardware": progress.hardware}
     settings = [(name, value) for name, value in settings_of(run).items() if value not in (None, {}, "")]
     cards = [markup.fault(fault_payload(fault)) for fault in faults[-_MOST_FAULTS:]]
@@ -45,7 +44,7 @@ def report_html(run: BaseRun) -> str:
             tag("h1", run.folder.name),
             tag("p", f"{progress.state} at {progress.step_text}. {skipped_text(run)}"),
             _picture(plot(run), "The curves"),
-            *_part("Scores", table((), *scores) if scores else ""),
+            *_part("Scores", *_scores(run)),
             *_part("Evaluation", *map(markup.exhibit, exhibits_of(run))),
             *_part("Faults", *cards),
             *_part("Findings", *(markup.fault(fault_payload(each)) for each in run.findings)),
@@ -60,6 +59,14 @@ def comparison_html(comparison: Comparison) -> str:
     """Returns a comparison as HTML, marked so that JupyterLab typesets nothing between dollar signs."""
     picture = _picture(overlay(comparison.runs), "The runs' curves")
     return markup.div(markup.NO_MATHS, picture, table(*comparison._rows()))
+
+
+def _scores(run: BaseRun) -> list[Html]:
+    last, best = scores_of(run), best_scores_of(run)
+    if not best:
+        return [table((), *((name, f"{value:.4g}") for name, value in last.items()))] if last else []
+    rows = [(name, f"{last[name]:.4g}", f"{best[name][1]:.4g}" if name in best else "–") for name in last]
+    return [table(("", "last", "best"), *rows), tag("p", f"The best is {about_best(run)}.")]
 
 
 def _layers(layers: Layers) -> list[Html]:

@@ -5,16 +5,18 @@ import time
 from typing import TYPE_CHECKING
 
 from batchscope.session.base_run import BaseRun
+from batchscope.session.marks import marks_of
 from batchscope.session.summary import scores_of
 
 from .outputs import Bundle, Output, image_bundle, text_bundle
-from .status import finding_line, smoothed_loss, status_of
+from .status import exhibits_version, finding_line, smoothed_loss, status_of
 
 if TYPE_CHECKING:
     from .figure import LivePlot
 
 _TIME_SHARE = 0.025  # of the time, which training would otherwise have
 _FIRST_DELAY, _MIN_GAP = 2.0, 1.0  # seconds
+_SLOWER_IF_HIDDEN = 10  # beneath a dashboard the picture is only for a notebook that is saved in mid-run
 
 
 class PlotRenderer:
@@ -23,23 +25,23 @@ class PlotRenderer:
     def __init__(self, run: BaseRun) -> None:
         self._run = run
         self._rendered: object = None
-        self._due = 0.0
+        self._rendered_at, self._gap = 0.0, 0.0
         self._live_plot: LivePlot | None = None
         self._lock = threading.Lock()
         self.png: bytes | None = None
 
     def postpone(self) -> None:
         """Delays the next picture: a widget may yet report back, and a short run needs only its last one."""
-        self._due = max(self._due, time.monotonic() + _FIRST_DELAY)
+        self._rendered_at, self._gap = time.monotonic(), max(self._gap, _FIRST_DELAY)
 
-    def render_if_due(self) -> None:
-        if time.monotonic() >= self._due:
+    def render_if_due(self, is_hidden: bool = False) -> None:
+        if time.monotonic() >= self._rendered_at + self._gap * (_SLOWER_IF_HIDDEN if is_hidden else 1):
             self.render()
 
     def render(self) -> None:
         """Renders the curves now, unless nothing has changed."""
         run, history = self._run, self._run.history
-        version = (run.step, state := run.state, len(history.rewinds), history.latest("eval_seconds"))
+        version = (run.step, state := run.state, exhibits_version(run), marks := marks_of(run))
         if version == self._rendered or not (run.step or self.png):
             return
         from .figure import LivePlot, plot  # not timed: the run's last picture would import it anyway
@@ -48,8 +50,9 @@ class PlotRenderer:
             started = time.monotonic()
             if state == "running":
                 self._live_plot = self._live_plot or LivePlot()
-                self.png = self._live_plot.png(history)
-                self._due = time.monotonic() + max((time.monotonic() - started) / _TIME_SHARE, _MIN_GAP)
+                self.png = self._live_plot.png(history, marks)
+                self._rendered_at = time.monotonic()
+                self._gap = max((self._rendered_at - started) / _TIME_SHARE, _MIN_GAP)
             else:
                 self.png = plot(run)._repr_png_()
             self._rendered = version
@@ -71,17 +74,23 @@ class StaticOutput:
             self._has_picture = True
             self._picture.add(image_bundle(self._renderer.png))
 
-    def refresh(self, with_picture: bool) -> None:
-        """Updates the text always: it is cheap, and not every front end can hide it beneath a dashboard."""
+    def refresh(self, is_hidden: bool = False) -> bool:
+        """Updates the text, and the picture if that is due. It tells whether the picture has changed."""
         self._text.replace(_summary(self._run))
-        if with_picture and self._has_picture:
-            self._renderer.render_if_due()
+        earlier = self._picture.shown
+        if self._has_picture:
+            self._renderer.render_if_due(is_hidden)
             self._picture.replace(image_bundle(self._renderer.png))
+        return self._picture.shown is not earlier
 
     def finish(self) -> None:
         if self._has_picture:
             self._renderer.render()
-        self.refresh(with_picture=True)
+        self.refresh()
+
+    def bundles(self) -> dict[str, Bundle]:
+        """Returns what each output shows, by its id."""
+        return {output.id: output.shown for output in (self._text, self._picture) if output.shown}
 
 
 def _summary(run: BaseRun) -> Bundle:
@@ -92,7 +101,8 @@ def _summary(run: BaseRun) -> Bundle:
     status = status_of(run)
     lines = [f"{status['label']} · {status['place']}", _metrics(run)]
     if status["state"] == "running":
-        lines += [" · ".join(" ".join(fact) for fact in status["facts"]), *map(_row, status["ranks"])]
+        facts = [*(status["evaluation"] or ())[:1], *(" ".join(fact) for fact in status["facts"])]
+        lines += [" · ".join(facts), *map(_row, status["ranks"])]
     lines += [status["news"], *map(finding_line, run.findings), str(run.fault or "")]
     return text_bundle("\n".join(filter(None, lines)))
 

@@ -27,18 +27,24 @@ def status_of(run: BaseRun) -> Json:
     news = [progress.doing.capitalize() + "…"] if progress.doing else [skipped_text(run), *run._caveats]
     return {
         "state": progress.state,
-        "label": "evaluating" if progress.evaluating else progress.state,
-        "toggle": {"running": "Pause", "ready": "Start"}.get(progress.state, "Resume"),
-        "canToggle": progress.state not in ("finished", "faulted"),
+        "name": printable(run.folder.name),
+        "folder": printable(str(run.folder)),
+        "label": "pausing"
+        if progress.is_pausing
+        else "evaluating"
+        if progress.evaluating
+        else progress.state,
+        "isPausing": progress.is_pausing,
+        "evaluation": progress.evaluated and (progress.evaluation_text, *progress.evaluated),
         "step": progress.step,
         "steps": progress.steps,
         "stepsPerEpoch": progress.steps_per_epoch,
         "place": f"{progress.epoch_text} · {progress.step_text}",
-        "isDriven": bool(run._capabilities and run._capabilities.skip),
         "facts": facts,
         "hardware": progress.hardware,
         "lr": progress.lr,
-        "faultSteps": fault_steps(run),
+        "bestStep": run._best_step,
+        "revision": [len(run.history.rewinds), len(run.skipped)],  # what a step had changes with these
         "fault": fault_payload(fault) if (fault := run.fault) else None,
         "ranks": ranks_table(run) if progress.state != "finished" else [],
         "news": " ".join(filter(None, news)),
@@ -59,7 +65,11 @@ def fault_payload(fault: Fault) -> Json:
         details = {"step": step, "sample": samples[0] if samples else None, "stage": fault.stage}
         links.append(("Open in the reader", "reader", details))
     if step is not None and fault.stage is None and not is_lethal:
-        links.append(("Open in shapes", "shapes", {"step": step, "against": fault.compared_step}))
+        layer = fault.layer and {"name": fault.layer, "call": 0}
+        details = {"step": step, "layer": layer, "blame": True}
+        details |= {"values": True} if fault.kind in ("not_finite", "divergence", "precision") else {}
+        details |= {} if fault.compared_step is None else {"against": fault.compared_step}
+        links.append(("Open in shapes", "shapes", details))
     return {
         **{name: getattr(fault, name) for name in ("headline", "severity", "traceback", "stage")},
         "picture": fault.picture and f"data:image/jpeg;base64,{fault.picture}",
@@ -98,10 +108,6 @@ def ranks_table(run: BaseRun) -> list[list[str]]:
     return [HEADS, *(rank.cells() for rank in most_telling(ranks, _MOST_RANKS)), *more]
 
 
-def fault_steps(run: BaseRun) -> list[int]:
-    return sorted({fault.step for fault in run.faults if fault.step is not None})
-
-
 def smoothed_loss(run: BaseRun) -> dict[str, float]:
     """Returns the mean of the newest losses under the name "loss", or nothing if there are none."""
     losses = run.history.between("loss", run.step - _SMOOTHED_OVER)
@@ -114,15 +120,30 @@ def skipped_text(run: BaseRun) -> str:
 
 
 def exhibits_of(run: BaseRun) -> list[Json]:
+    best = run._best_step
     return [
         {
-            "caption": f"{exhibit.name}, after {exhibit.step + 1:,} steps",
+            "caption": f"{exhibit.name}, with the weights after {exhibit.step + 1:,} steps",
+            "note": _about_weights(exhibit.step + 1, best),
             "text": exhibit.text,
             "table": exhibit.table,
             "picture": exhibit.png and image_url(exhibit.png),
         }
         for exhibit in run.exhibits
+        if exhibit.step < max(run.step, 1)  # or the run has gone back since
     ]
+
+
+def exhibits_version(run: BaseRun) -> object:
+    """Returns a value that changes whenever `exhibits_of` does, and is quicker to get."""
+    return run.history.latest("eval_seconds"), len(run.history.rewinds), run._best_step
+
+
+def _about_weights(step: int, best: int | None) -> str:
+    if best is None:
+        return ""
+    which = "these" if best == step else f"the best checkpoint's, after {best:,} steps"
+    return f"run.weights() and bs.load_model give {which}."
 
 
 def image_url(content: bytes, kind: str = "png") -> str:

@@ -51,6 +51,9 @@ class TerminalView(View):
                 self._write_scores()
             self._write_findings()
 
+    def during_evaluation(self) -> None:
+        self.on_poll()
+
     def on_stop(self) -> None:
         with tqdm.get_lock():
             self._write_scores()
@@ -73,7 +76,7 @@ class TerminalView(View):
                 bar_format=_FORMAT,
                 dynamic_ncols=True,
             )
-        facts = [progress.doing] if progress.doing else []
+        facts = list(filter(None, [progress.doing, progress.evaluation_text]))
         facts += [f"{name} {value:.4g}" for name, value in smoothed_loss(self._run).items()]
         if progress.samples_per_second:
             facts.append(f"{progress.samples_per_second:,.0f} samples/s")

@@ -6,7 +6,6 @@ canvas's place, until a canvas does report. While neither has, the picture benea
 """
 
 import math
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,9 +13,7 @@ from weakref import WeakSet
 
 import ipywidgets
 
-from batchscope.utils.messages import kernel
-
-from .ipykernel_internals import call_later
+from .main_thread import call_later, is_main_thread
 from .outputs import BLANK, Bundle, Output
 
 _GRACE = 1.5  # seconds by which a canvas may report later than a plain widget
@@ -40,11 +37,11 @@ class FrontEnd:
     def on_canvas_message(self, *_message: object) -> None:
         if not self._has_canvas:
             self._has_canvas = True
-            call_later(kernel(), 0, self.apply_level)
+            call_later(0, self.apply_level)
 
     def on_plain_view(self, _change: object) -> None:
         self._plain_from = min(self._plain_from, time.monotonic() + _GRACE)
-        call_later(kernel(), _GRACE + 0.1, self.apply_level)
+        call_later(_GRACE + 0.1, self.apply_level)
 
     def apply_level(self) -> None:
         """Switches every output to the level that works.
@@ -52,7 +49,7 @@ class FrontEnd:
         An idle kernel's event loop calls this, and a cell that waits for training calls it itself. It acts
         only on the main thread, since some hosts drop what other threads send.
         """
-        if threading.current_thread() is threading.main_thread() and (level := self.level):
+        if is_main_thread() and (level := self.level):
             for output in list(self.outputs):
                 output.switch_to(level)
 

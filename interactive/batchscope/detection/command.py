@@ -10,11 +10,9 @@ from tqdm import tqdm
 from ..utils.messages import counted
 from .checks.box_statistics import PAPER_ANCHORS, AnchorConfig
 from .checks.dataset_check import DatasetCheck
-from .dataset import Dataset
-from .folders.folder import open_folder
 from .folders.formats import FORMATS
 from .images import ORIENTATIONS
-from .loading import check_not_empty
+from .loading import load_to_check
 
 
 def add_arguments(check: argparse.ArgumentParser) -> None:
@@ -30,11 +28,7 @@ def add_arguments(check: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> tuple[str, bool]:
     """Checks the folder. Returns the text to print, and whether anything is wrong."""
-    folder = open_folder(options.folder, options.split, options.format)
-    if folder.errors and not len(folder.table):
-        raise folder.errors[0]
-    check_not_empty(folder, needs_boxes=not folder.errors)
-    data = Dataset(folder, orientation=options.orientation)
+    data = load_to_check(options.folder, options.split, options.format, options.orientation)
     with tqdm(total=len(data), unit=" images", delay=1, leave=False, disable=None) as bar:
         check = DatasetCheck({"train": data}, data.classes, AnchorConfig(options.size, options.anchors)).run(
             bar.update
@@ -42,7 +36,7 @@ def run(options: argparse.Namespace) -> tuple[str, bool]:
     # The notes already name the samples.
     faults = [replace(fault, samples=()) for fault in check.faults(with_pictures=False)]
     summary = counted(len(faults), "finding") if faults else "Nothing is wrong"
-    title = f"{summary} in {counted(len(data), 'image')}, read as {folder.format}."
+    title = f"{summary} in {counted(len(data), 'image')}, read as {data._folder.format}."
     return "\n\n".join([*map(str, faults), check.statistics.text(), title]), bool(faults)
 
 

@@ -74,7 +74,7 @@ class Dataset:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        boxes = int((has_area(self._table.corners) & np.isin(self._table.box_images, self._rows)).sum())
+        boxes = len(self._images_of_boxes())
         classes = f"{counted(len(self.classes), 'class', 'classes')} ({listed(self.classes, 10)})"
         return f"<Dataset: {counted(len(self), 'image')}, {counted(boxes, 'box', 'boxes')}, {classes}>"
 
@@ -181,9 +181,14 @@ class Dataset:
 
     def _with_class(self, name: str) -> list[int]:
         """Returns the indices of the samples that have a box of that class."""
-        is_wanted = np.array([self._class_of(each) == name for each in self._table.spellings], bool)
-        rows = self._table.box_images[is_wanted[self._table.names]]
-        return np.flatnonzero(np.isin(self._rows, rows)).tolist()
+        return np.flatnonzero(np.isin(self._rows, self._images_of_boxes(name))).tolist()
+
+    def _images_of_boxes(self, name: str | None = None) -> np.ndarray:
+        """Returns the image's row in the table for each of the dataset's boxes, or for those of one class."""
+        table = self._table
+        is_wanted = np.array([name in (None, self._class_of(each)) for each in table.spellings], bool)
+        is_kept = has_area(table.corners) & np.isin(table.box_images, self._rows)
+        return table.box_images[is_kept & is_wanted[table.names]]
 
     def _spellings(self) -> Counter[str]:
         """Counts the boxes of each class name as written, over all splits, except for renamed ones."""

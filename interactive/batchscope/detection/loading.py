@@ -51,9 +51,10 @@ def load(
     one_of(orientation, ORIENTATIONS, "`orientation`")
     folder = open_folder(path, split, format, unlabelled)
     if errors := folder.errors:
-        others = f" `batchscope check` lists {counted(len(errors) - 1, 'more file')}."
-        raise DatasetError(f"{errors[0]}{others if len(errors) > 1 else ''}")
-    check_not_empty(folder, needs_boxes=classes is None)
+        others = f"{counted(len(errors) - 1, 'more file')}, and " if len(errors) > 1 else ""
+        advice = f"bs.check({os.fspath(path)!r}) and `batchscope check` list {others}any other problems."
+        raise DatasetError(f"{errors[0]}\n{advice}")
+    _check_not_empty(folder, needs_boxes=classes is None)
     cache_bytes = None if cache_gb is None else int(cache_gb * 2**30)
     dataset = Dataset(folder, classes, rename, orientation, cache_bytes)
     for kind, lines in _warnings_for(dataset, folder).items():
@@ -63,7 +64,21 @@ def load(
     return dataset
 
 
-def check_not_empty(folder: AnnotatedFolder, needs_boxes: bool) -> None:
+def load_to_check(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    format: str | None = None,
+    orientation: str = "auto",
+) -> Dataset:
+    """Opens a folder without the files that can't be read, and with no warnings. Its check reports those."""
+    folder = open_folder(path, split, format)
+    if folder.errors and not len(folder.table):
+        raise folder.errors[0]
+    _check_not_empty(folder, needs_boxes=not folder.errors)
+    return Dataset(folder, orientation=orientation)
+
+
+def _check_not_empty(folder: AnnotatedFolder, needs_boxes: bool) -> None:
     """Raises if the folder gives no images or, with `needs_boxes`, no boxes."""
     if not len(folder.table):
         why = "none of its images has annotations"

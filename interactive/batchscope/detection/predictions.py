@@ -148,13 +148,17 @@ def _dataset_ids(data: Any, sources: Sequence[str | None]) -> list[int | str | N
 class _PredictionGallery(GalleryContent):
     """The gallery of a list of predictions."""
 
+    title = "Predictions"
+
     def __init__(self, predictions: Predictions) -> None:
         self._predictions, self.data = predictions, predictions._data
-        boxes = counted(sum(map(len, predictions)), "box", "boxes")
-        self.title = f"{boxes} in {counted(len(predictions), 'image')}"
         self.filters = {"Class": [EVERY_CLASS, *predictions._classes]}
         lowest = min((float(each.scores.min()) for each in predictions if len(each)), default=0.0)
         self.confidence = lowest // 0.01 * 0.01
+
+    def __str__(self) -> str:
+        boxes = counted(sum(map(len, self._predictions)), "box", "boxes")
+        return f"{boxes} in {counted(len(self._predictions), 'image')}"
 
     def chosen(self, choices: dict[str, str], confidence: float) -> Sequence[int]:
         indices = range(len(self._predictions))
@@ -162,11 +166,14 @@ class _PredictionGallery(GalleryContent):
             return indices
         return [index for index in indices if self._kept(index, choices, confidence)]
 
+    def count(self, chosen: Sequence[int], choices: dict[str, str], confidence: float) -> str:
+        return counted(sum(len(self._kept(index, choices, confidence)) for index in chosen), "box", "boxes")
+
     def source(self, index: int) -> str:
         return self._predictions[index].source or f"image {index}"
 
-    def picture(self, index: int, choices: dict[str, str], confidence: float) -> Depiction:
-        return Depiction((self._kept(index, choices, confidence).picture(drawing.SIDE),))
+    def picture(self, index: int, choices: dict[str, str], confidence: float, side: int) -> Depiction:
+        return Depiction((self._kept(index, choices, confidence).picture(side),))
 
     def _kept(self, index: int, choices: dict[str, str], confidence: float) -> Detections:
         detections = self._predictions[index]

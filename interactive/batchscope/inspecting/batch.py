@@ -104,7 +104,10 @@ class Batch(Inspector):
             [
                 f"{self.title}: {counted(len(self.samples), 'sample')}. {self.about_losses}",
                 *self.warnings,
-                *(f"  {field}" for field in (self._replay.field_types.summaries(part.data)[:12] if part else ())),
+                *(
+                    f"  {field}"
+                    for field in (self._replay.field_types.summaries(part.data)[:12] if part else ())
+                ),
                 *table([("", "source", "loss", "mixed with"), *rows]),
             ]
         )

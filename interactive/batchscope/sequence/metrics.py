@@ -30,7 +30,9 @@ def classifier_metrics(model: Classifier, batches: Batches, confusion: Confusion
         return {}
     right = round(sum(each.recall * each.support for each in scores))
     total = sum(each.support for each in scores)
-    return {"accuracy": right / total, "macro_f1": sum(each.f1 for each in scores) / len(scores)} | _mean(losses)
+    return {"accuracy": right / total, "macro_f1": sum(each.f1 for each in scores) / len(scores)} | _mean(
+        losses
+    )
 
 
 def tagger_metrics(model: Tagger, batches: Batches, confusion: Confusion) -> dict[str, float]:
@@ -53,7 +55,11 @@ def tagger_metrics(model: Tagger, batches: Batches, confusion: Confusion) -> dic
         kind: class_scores(right[kind], found[kind], gold[kind]) for kind in sorted(gold | found)
     }
     whole = class_scores(right.total(), found.total(), gold.total())
-    return {"f1": whole.f1, "precision": whole.precision, "recall": whole.recall} | _mean(losses) if losses else {}
+    return (
+        {"f1": whole.f1, "precision": whole.precision, "recall": whole.recall} | _mean(losses)
+        if losses
+        else {}
+    )
 
 
 def _mean(losses: list[Tensor]) -> dict[str, float]:

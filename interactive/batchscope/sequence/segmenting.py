@@ -10,7 +10,7 @@ from .stages import UNSPACED, split
 _LETTER = re.compile(f"[{UNSPACED}]")
 _SPACED = re.compile(rf"[{UNSPACED}] (?=[{UNSPACED}])")
 _LONGEST_KNOWN, _LONGEST_UNKNOWN = 16, 4  # characters
-_UNKNOWN_COST, _COST_PER_CHARACTER = 2.0, 8.0  # beyond that of the rarest word
+_UNKNOWN_COST, _COST_PER_CHARACTER = 2.0, 6.0  # beyond that of the rarest word
 
 
 def compounds_in(words: Iterable[str]) -> list[str]:

@@ -18,7 +18,9 @@ Tokenizer = Callable[[str], Sequence[str]]
 
 NO_TARGET = -100
 
-UNSPACED = r"\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # scripts without spaces
+UNSPACED = (
+    r"\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # scripts without spaces
+)
 _SYMBOLS = r"!-/:-@\[-^`{-~\u00a1-\u00bf\u2010-\u2bff\U0001f000-\U0001faff"  # with punctuation and emoji
 _SINGLE_CHARACTER = UNSPACED + _SYMBOLS
 _TOKEN = re.compile(rf"[{_SINGLE_CHARACTER}]|[^\s{_SINGLE_CHARACTER}]+")

@@ -118,13 +118,19 @@ def _by_name(by_run: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 
 def _cell(value: object) -> str:
-    return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else shortened(str(value), _WIDEST)
+    return (
+        "–"
+        if value is None
+        else f"{value:.4g}"
+        if isinstance(value, float)
+        else shortened(str(value), _WIDEST)
+    )
 
 
 def _cells(values: list[Any]) -> list[str]:
     """Formats a setting's values. Long texts begin a little before the place where they differ."""
     texts = [str(value) for value in values if value is not None]
-    start = len(os.path.commonprefix(texts)) - _WIDEST // 3 if len(texts) > 1 else 0
+    start = len(os.path.commonprefix(texts)) - _WIDEST // 3 if len(texts) > 1 else 0  # noqa: RUF071
     if start <= 0 or max(map(len, texts)) <= _WIDEST:
         return list(map(_cell, values))
     return [_cell(None if value is None else "…" + str(value)[start:]) for value in values]

@@ -42,7 +42,7 @@ def _text(value: Any) -> Any:
         text = ", ".join(str(_text(each)) for each in value) or "none"
     elif hasattr(value, "__qualname__"):
         text = value.__name__
-    elif type(value).__repr__ is object.__repr__:
+    elif repr(value) == object.__repr__(value):
         settings = getattr(value, "__dict__", {}).items()
         plain = (f"{name}={each!r}" for name, each in settings if isinstance(each, int | float | str | tuple))
         text = f"{type(value).__name__}({', '.join(plain)})"

@@ -54,6 +54,8 @@ class Progress:
         if self.evaluated is None:
             return ""
         done, batches = self.evaluated
+        if not (done or batches):
+            return "evaluating"
         return f"evaluating batch {done + 1:,}" + (f" of {batches:,}" if batches else "")
 
     @property

@@ -181,7 +181,7 @@ class Session:
     def note_evaluation(self, done: int, batches: int) -> None:
         """Notes how far an evaluation has come, and lets the views show that."""
         self.evaluated = done, batches
-        if self.poll_is_due:
+        if self.poll_is_due or not done:
             for observer in self._observers:
                 observer.during_evaluation()
             self._next_poll = time.monotonic() + _POLL_SECONDS

@@ -12,7 +12,9 @@ from ..utils.messages import shortened
 from .base_run import BaseRun
 
 _LONGEST = 300  # characters; a vocabulary is part of a model's description too
-_LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|(?<![a-z])(r?m[as]e|mape|ppl|[wc]er|nll)(?![a-z])", re.I)
+_LOWER_IS_BETTER = re.compile(
+    r"loss|error|perplexity|(?<![a-z])(r?m[as]e|mape|ppl|[wc]er|nll)(?![a-z])", re.I
+)
 _HIGHER_IS_BETTER = re.compile(
     r"accuracy|precision|recall|(?<![a-z])(acc|f1|m?ap|au(ro)?c|m?iou|dice|bleu|r2)(?![a-z])", re.I
 )
@@ -57,7 +59,7 @@ def scores_of(run: BaseRun) -> dict[str, float]:
 def best_scores_of(run: BaseRun) -> dict[str, tuple[int, float]]:
     """Returns the steps done and the value of each score at the best checkpoint.
 
-    A run without one gives each score's own best, if its name tells whether that is the lowest or the highest.
+    A run without one gives each score's own best, if its name tells whether that is the lowest or highest.
     """
     history, best_step, best = run.history, run._best_step, {}
     for name in scores_of(run):

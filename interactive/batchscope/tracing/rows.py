@@ -23,7 +23,9 @@ class Values:
     def __str__(self) -> str:
         lines = []
         if self.low is not None and self.high is not None:
-            mean = number_text(round(self.mean) if self.mean and 1e4 <= abs(self.mean) < 1e12 else self.mean or 0)
+            mean = number_text(
+                round(self.mean) if self.mean and 1e4 <= abs(self.mean) < 1e12 else self.mean or 0
+            )
             lines = [f"{number_text(self.low)} to {number_text(self.high)}, mean {mean}"]
         flaws = ((self.nans, "NaN"), (self.infinities, "infinite"))
         return ", ".join(lines + [f"{count:,} {kind}" for count, kind in flaws if count])

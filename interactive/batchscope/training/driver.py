@@ -67,7 +67,9 @@ class Driver(Observer):
                 session.start()
                 self._stopped.clear()
                 self.was_terminated = self._trainer.is_terminating = False
-                if self._parent is None and self._state.group.size == 1:  # for ranks, the hang monitor does it
+                if (
+                    self._parent is None and self._state.group.size == 1
+                ):  # for ranks, the hang monitor does it
                     signals.handle_sigterm(self)
             (self._train if wait else self._train_in_background)()
 

@@ -314,9 +314,7 @@ class Run(LiveRun):
             Phase.DIAGNOSING: f"looking for the cause of a fault: replay {self._driver.recovery.replays:,}",
         }
         memory = None if state.config.processes else state.hardware.memory()
-        return replace(
-            progress, lr=lr, doing=doing.get(phase, ""), memory=memory
-        )
+        return replace(progress, lr=lr, doing=doing.get(phase, ""), memory=memory)
 
     def evaluate(self, data: Any = None, *, which: str = "last") -> dict[str, Any]:
         """Scores the weights that `weights(which)` gives, on `data` or else on the task's `val`."""
@@ -383,7 +381,7 @@ class Run(LiveRun):
                 say(str(advice))
 
     def _wait(self) -> None:
-        # An interrupt that was raised at any line here could leave a lock held, and the kernel waiting for it.
+        # An interrupt raised at any line here could leave a lock held, and the kernel waiting for it.
         interrupts: list[bool] = []
         with defer_interrupts(lambda: interrupts.append(True), can_abandon=lambda: True):
             while not interrupts and (not self._driver.wait(_POLL_SECONDS) or self._view.blocks_cell):

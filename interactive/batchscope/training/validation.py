@@ -46,6 +46,7 @@ def _save_exhibits(state: TrainingState) -> dict[str, float]:
     session.enter(Phase.EVALUATING)
     state.val_batches = _batches(state, state.loader.validation_pool())
     state.val_batches.on_batch = session.note_evaluation
+    session.note_evaluation(0, 0)  # the task's own `evaluate` may take no batch
     with state.train_step.evaluating() as evaluator:
         results = evaluator.scores_and_preview(state.val_batches)
     session.enter(Phase.SAVING)

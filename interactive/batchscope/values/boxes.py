@@ -88,7 +88,7 @@ def find_boxes(samples: Sequence[Any], types: FieldTypes, needs_image: bool = Tr
 
 
 def _columns(sample: Any) -> dict[str, Any]:
-    """Returns a sample's fields, with a list of annotations, as `CocoDetection` gives, joined into columns."""
+    """Returns a sample's fields, with a list of annotations like `CocoDetection`'s joined into columns."""
     columns = dict(parts_of(sample))
     for path, part in children(sample) or ():
         is_listed = isinstance(part, list) and part and all(isinstance(each, dict) for each in part)
@@ -169,4 +169,15 @@ def _boxes(found: _Candidate, notations: list[_Notation], types: FieldTypes) -> 
             labels = column[found.used].tolist()
     written, corners, size = notation.read(found)
     is_named = types.is_a("boxes", found.field)
-    return Boxes(found.field, is_named, corners, written, labels, ignored, size, notation.first, notation.format, len(notations) == 1)
+    return Boxes(
+        found.field,
+        is_named,
+        corners,
+        written,
+        labels,
+        ignored,
+        size,
+        notation.first,
+        notation.format,
+        len(notations) == 1,
+    )

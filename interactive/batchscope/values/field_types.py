@@ -60,7 +60,7 @@ class FieldTypes:
         return self.is_a(kind, name) or (self.declared(name) is None and kind not in kinds)
 
     def may_be_labels(self, name: str) -> bool:
-        """Tells whether whole numbers in that field may be classes. An `image_id` is named as something else."""
+        """Tells whether whole numbers in that field may be classes, which those of an `image_id` are not."""
         is_unnamed = not re.search("[A-Za-z]", name)
         return self.is_a("labels", name) or (
             self.may_be("labels", name) and (is_unnamed or bool(_TARGET.search(name.rpartition("][")[2])))

@@ -102,7 +102,11 @@ class SamplePainter:
     def _name(self, label: Any) -> str:
         if not isinstance(label, Real):
             return "" if label is None else str(label)
-        return str(self.classes[_number(label)]) if label in range(len(self.classes)) else number_text(float(label))
+        return (
+            str(self.classes[_number(label)])
+            if label in range(len(self.classes))
+            else number_text(float(label))
+        )
 
 
 def _number(label: Any) -> int:

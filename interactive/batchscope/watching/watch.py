@@ -137,7 +137,9 @@ class Watch(LiveRun):
     def _closed_reason(self) -> str:
         if self._loop.is_open or self.state != "paused":
             return ""
-        return "The loop was interrupted. The model has kept its weights, but the loop can't resume from here."
+        return (
+            "The loop was interrupted. The model has kept its weights, but the loop can't resume from here."
+        )
 
     def _training_record(self) -> TrainingRecord:
         return self._loop.training_record()

@@ -11,20 +11,23 @@ import ipywidgets as widgets
 
 from .. import markup
 from ..assets import STYLES, read_static
-from ..ipykernel_internals import on_main_thread
+from ..main_thread import callbacks
 
 
 def weak_callback(
-    method: Callable[..., object], *arguments: object, widget_id: str | None = None
+    method: Callable[..., object], *arguments: object, is_urgent: bool = False
 ) -> Callable[[object], object]:
     """Returns a listener that holds `method` weakly: widgets live for ever, and must not keep a model."""
     reference = WeakMethod(method)
-    return lambda _event: on_main_thread(lambda: (alive := reference()) and alive(*arguments), widget_id)
+    return lambda _event: callbacks.call(lambda: (alive := reference()) and alive(*arguments), is_urgent)
 
 
-def button(label: str, method: Callable[..., object], *arguments: object) -> Any:
+def button(label: str, method: Callable[..., object], *arguments: object, is_urgent: bool = False) -> Any:
+    """Builds a button. An urgent one is heard while the model is in use, so its method must not use it."""
     widget = widgets.Button(description=label, layout={"width": "auto"})
-    widget.on_click(weak_callback(method, *arguments, widget_id=widget.model_id))
+    widget.on_click(weak_callback(method, *arguments, is_urgent=is_urgent))
+    if is_urgent:
+        callbacks.urgent_widgets.add(widget.model_id)
     return widget
 
 

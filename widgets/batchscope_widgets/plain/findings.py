@@ -18,23 +18,23 @@ class PlainFindings:
         self._tabs, self._on_message = tabs, on_message
         self._shown: object = None
         self._diagnose = button("Diagnose", on_message, {"diagnosis": "start"})
-        self.stop = button("Stop diagnosing", on_message, {"diagnosis": "stop"})
+        self._stop = button("Stop diagnosing", on_message, {"diagnosis": "stop"}, is_urgent=True)
         self._close = button("Close the report", on_message, {"diagnosis": "close"})
         self._hint, self._cards = widgets.HTML(), widgets.VBox()
-        self.buttons = [self._diagnose, self.stop, self._close]
+        self.buttons = [self._diagnose, self._stop, self._close]
         self.widget = widgets.VBox([self._hint, self._cards])
 
     def update(self, findings: list[Json], diagnosis: Json, status: Json) -> None:
         progress, report = diagnosis["progress"], diagnosis["report"]
         self._diagnose.disabled = not status["step"]
         set_visible(self._diagnose, not (progress or status["isBlocked"]))
-        set_visible(self.stop, progress)
+        set_visible(self._stop, progress)
         set_visible(self._close, report)
         set_visible(self._cards, not progress)
         set_html(self._hint, *markup.hints(progress or diagnosis["note"]))
-        if (shown := (findings, report, status["controls"], status["inspects"])) != self._shown:
+        if (shown := (findings, report, status["canDismiss"], status["inspects"])) != self._shown:
             self._shown, tabs = shown, self._tabs if status["inspects"] else None
-            cards = (_card(each, tabs, self._dismiss(each, status["controls"])) for each in findings)
+            cards = (_card(each, tabs, self._dismiss(each, status["canDismiss"])) for each in findings)
             self._cards.children = [*cards, *(report_parts(report, tabs) if report else ())]
 
     def _dismiss(self, card: Json, can_dismiss: bool) -> list[Any]:

@@ -29,8 +29,7 @@ class Cards:
         for page_button, end in zip(self._buttons, (0, pages - 1), strict=True):
             page_button.disabled = page == end
             set_visible(page_button, pages > 1)
-        names = [markup.short_source(card["sample"]["source"]) for card in answer["cards"]]
-        self.chooser.set(0, ["", *names])
+        self.chooser.set(0, ["", *(card["name"] for card in answer["cards"])])
         set_html(self._about, f"Page {page + 1} of {pages}. {about}" if pages > 1 else about)
         set_html(self._grid, markup.cards(answer["cards"]))
 
@@ -50,7 +49,7 @@ class Tabs:
         self._step: int | None = None
         self._buttons = {name: button(name.title(), self.open, name) for name in names}
         self._step_field = Field(widgets.IntText, "Step", 130, self._select)
-        self._part = Field(widgets.Dropdown, "Micro-batch", 150, self._reopen)
+        self._part = Field(widgets.Dropdown, "Micro-batch", 150, self.reload)
         self._stepper = row(
             self._step_field.widget,
             button("Earlier", self._step_by, -1),
@@ -62,9 +61,11 @@ class Tabs:
         self._layers = LayersTab(self._show_layers, self._open_layer)
         self._tree, self._sides, self._notices = widgets.HTML(), widgets.HTML(), widgets.HTML()
         show_values = button("Show values", self.ask, "shapes", "tree", {"values": True})
+        self._against = Field(widgets.Text, "Compare with step", 190, self._compare, continuous_update=False)
+        self._close = button("Close the comparison", self.ask, "shapes", "tree", {"against": None})
         self._bodies = {
             "batch": self._cards.widget,
-            "shapes": widgets.VBox([show_values, self._tree]),
+            "shapes": widgets.VBox([row(show_values, self._against.widget, self._close), self._tree]),
             "reader": widgets.VBox([self._reader_tools(), self._sides]),
             "layers": self._layers.widget,
         }
@@ -84,17 +85,20 @@ class Tabs:
         if name == "batch" and "shapes" not in self._buttons:  # a ranking
             self._show_page(0)
         else:
-            asked = {"step": self._step, **defaults[name], **(details or {})}
-            layer = asked.pop("layer", None)
-            self.ask(name, name, asked, layer)
+            self.ask(name, name, {"step": self._step, **defaults[name], **(details or {})})
+
+    def reload(self) -> None:
+        """Loads the open tab again, if there is one."""
+        if self._current:
+            self.open(self._current)
 
     def offer_steps(self, can_replay: bool) -> None:
         """Shows or hides the tabs that rebuild a step, which takes the run's task."""
         for name in STEP_TABS:
             set_visible(self._buttons[name], can_replay)
 
-    def ask(self, name: str, question: str, details: Json, layer: Json | None = None) -> None:
-        """Asks the backend a question, and shows the answer in the tab `name`, there perhaps at a `layer`."""
+    def ask(self, name: str, question: str, details: Json) -> None:
+        """Asks the backend a question, and shows the answer in the tab `name`."""
         question = "layers_picture" if question == "layers" else question  # there is no canvas to draw on
         if (answer := result_of(self._backend.answer(question, details), self._notices)) is None:
             return
@@ -106,7 +110,7 @@ class Tabs:
         if name == "batch":
             self._cards.render(answer)
         elif name == "shapes":
-            set_html(self._tree, markup.tree(answer, layer))
+            self._render_tree(answer)
         elif name == "layers":
             self._layers.render(answer)
         else:
@@ -119,8 +123,16 @@ class Tabs:
         set_visible(self._stepper, self._step is not None)
         set_visible(self._part.widget, parts > 1)
 
-    def _reopen(self) -> None:
-        self.open(self._current)
+    def _render_tree(self, answer: Json) -> None:
+        against = answer["against"]
+        self._against.set("" if not against or against["step"] is None else str(against["step"]))
+        set_visible(self._against.widget, "step" in answer)
+        set_visible(self._close, against)
+        set_html(self._tree, markup.tree(answer))
+
+    def _compare(self) -> None:
+        typed = self._against.value.strip()
+        self.ask("shapes", "tree", {"against": int(typed) if typed.isdecimal() else typed or None})
 
     def _select(self) -> None:
         self._step_to(self._step_field.value)
@@ -160,7 +172,7 @@ class Tabs:
     def _render_stage(self, answer: Json) -> None:
         self._index.set(answer["index"] or 0)
         set_visible(self._index.widget, answer["index"] is not None)
-        self._samples.set(answer["row"], list(map(markup.short_source, answer["samples"])))
+        self._samples.set(answer["row"], [name for _, name in answer["samples"]])
         self._stages.set(answer["position"], [each["name"] for each in answer["stages"]])
         set_html(self._sides, *markup.stage(answer))
 

@@ -1,62 +1,82 @@
 // A chart's axes, and the format of the numbers on them.
 
-function formatNumber(value) {
+function formatNumber(value, digits = 4) {
   if (!Number.isFinite(value)) return String(value);
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return value.toExponential(2).replace(/\.?0+e/, "e");
-  return String(Number(value.toPrecision(4)));
+  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return value.toExponential(digits - 2).replace(/\.?0+e/, "e");
+  return String(Number(value.toPrecision(digits)));
 }
+
+/** Formats an axis's ticks with as many digits as it takes to give each of them exactly. */
+function formatTicks(ticks) {
+  const gap = Math.min(...ticks.slice(1).map((tick, i) => tick - ticks[i]));
+  for (let digits = 4; ; digits++) {
+    const labels = ticks.map((tick) => formatNumber(tick, digits));
+    if (digits === 17 || labels.every((text, i) => Math.abs(text - ticks[i]) <= gap / 100)) return labels;
+  }
+}
+
+const LINEAR = { scaled: (value) => value, unscaled: (place) => place };
+const LOG = { scaled: Math.log10, unscaled: (place) => 10 ** place, least: 0 };
+
+/** A scale that is logarithmic on both sides of zero, and linear between -`least` and `least`. */
+const symmetricLog = (least) => ({
+  scaled: (value) => Math.asinh(value / least) / Math.LN10,
+  unscaled: (place) => Math.sinh(place * Math.LN10) * least,
+  least,
+});
 
 /** Maps values to pixels, and chooses round numbers to label. */
 class Axis {
-  constructor([low, high], [start, end], isLog = false) {
-    Object.assign(this, { low, high, start, end, isLog });
-    this.origin = this.#scaled(low);
-    this.pixelsPerUnit = (end - start) / (this.#scaled(high) - this.origin);
+  constructor([low, high], [start, end], scale = LINEAR) {
+    Object.assign(this, { low, high, start, end, scale });
+    this.origin = scale.scaled(low);
+    this.pixelsPerUnit = (end - start) / (scale.scaled(high) - this.origin);
   }
 
   /** An axis with a little room around the values, also where they are all the same. */
-  static around(low, high, pixels, isLog) {
-    if (low > high) [low, high] = [1, 1];
-    if (isLog) {
-      const room = (high / low) ** 0.04 * (high > low * 1.001 ? 1 : 2);
-      return new Axis([low / room, high * room], pixels, true);
+  static around(values, pixels, isLog) {
+    const low = values.reduce((least, value) => Math.min(least, value), values[0] ?? 1);
+    const high = values.reduce((most, value) => Math.max(most, value), low);
+    if (high - low <= Math.abs(high) * 1e-9) {
+      const room = Math.abs(high) / 2 || 1;
+      return new Axis([high - room, high + room], pixels);
     }
-    const flat = high - low <= Math.abs(high) * 1e-9;
-    const room = flat ? Math.abs(high) / 2 || 1 : (high - low) * 0.04;
-    return new Axis([low >= 0 ? Math.max(low - room, 0) : low - room, high + room], pixels);
+    const size = Math.max(-low, high);
+    const least = values.reduce((smallest, value) => (value ? Math.min(smallest, Math.abs(value)) : smallest), size);
+    const scale = !isLog ? LINEAR : low > 0 ? LOG : symmetricLog(10 ** Math.floor(Math.log10(Math.max(least, size * 1e-6))));
+    const room = (scale.scaled(high) - scale.scaled(low)) * 0.04;
+    const [below, above] = [scale.unscaled(scale.scaled(low) - room), scale.unscaled(scale.scaled(high) + room)];
+    return new Axis([low >= 0 ? Math.max(below, 0) : below, above], pixels, scale);
   }
 
   pixel(value) {
-    return this.start + (this.#scaled(value) - this.origin) * this.pixelsPerUnit;
+    return this.start + (this.scale.scaled(value) - this.origin) * this.pixelsPerUnit;
   }
 
   value(pixel) {
-    const warped = this.origin + (pixel - this.start) / this.pixelsPerUnit;
-    return this.isLog ? 10 ** warped : warped;
+    return this.scale.unscaled(this.origin + (pixel - this.start) / this.pixelsPerUnit);
   }
 
   ticks(pixelsApart, minGap = 0) {
-    const most = Math.max(Math.abs(this.end - this.start) / pixelsApart, 2);
-    if (this.isLog && this.high > 5 * this.low) return this.#logTicks(most);
-    const rough = Math.max((this.high - this.low) / most, minGap);
+    const logarithmic = this.scale === LINEAR ? [] : this.#logTicks(pixelsApart);
+    if (logarithmic.length > 2) return logarithmic;
+    const rough = Math.max((this.high - this.low) / Math.max(Math.abs(this.end - this.start) / pixelsApart, 2), minGap);
     const power = 10 ** Math.floor(Math.log10(rough));
     const gap = power * [1, 2, 5, 10].find((factor) => power * factor >= rough);
     const first = Math.ceil(this.low / gap);
     return Array.from({ length: Math.floor(this.high / gap) - first + 1 }, (_, i) => (first + i) * gap);
   }
 
-  #logTicks(most) {
-    const decades = Math.log10(this.high / this.low);
-    const factors = decades * 3 <= most + 1 ? [1, 2, 5] : decades * 2 <= most + 1 ? [1, 3] : [1];
+  /** Takes zero, the powers of ten, and then their doubles and halves, each if there is still room for it. */
+  #logTicks(pixelsApart) {
+    const [first, last] = [this.scale.least || this.low, Math.max(-this.low, this.high)].map((size) => Math.floor(Math.log10(size)));
+    const powers = Array.from({ length: last - first + 1 }, (_, i) => 10 ** (last - i));
     const ticks = [];
-    for (let power = Math.floor(Math.log10(this.low)); 10 ** power <= this.high; power += Math.ceil(decades / most)) {
-      ticks.push(...factors.map((factor) => factor * 10 ** power));
+    for (const tick of [0, ...[1, -1, 2, -2, 5, -5].flatMap((factor) => powers.map((power) => factor * power))]) {
+      const hasRoom = ticks.every((other) => Math.abs(this.pixel(other) - this.pixel(tick)) >= 0.75 * pixelsApart);
+      if (tick >= this.low && tick <= this.high && hasRoom) ticks.push(tick);
     }
-    return ticks.filter((tick) => tick >= this.low && tick <= this.high);
-  }
-
-  #scaled(value) {
-    return this.isLog ? Math.log10(value) : value;
+    return ticks.sort((a, b) => a - b);
   }
 }

@@ -22,8 +22,8 @@ function tokenChip({ text, mark, note, guess }) {
 const shortSource = (source) => source.split(/[\\/]/).at(-1);
 
 /** A sample's name, as a link that calls `open` with the sample. */
-const sampleLink = (sample, open, properties) =>
-  link(shortSource(sample.source), () => open(sample), { title: sample.source, ...properties });
+const sampleLink = ({ sample, name = shortSource(sample.source) }, open, properties) =>
+  link(name, () => open(sample), { title: sample.source, ...properties });
 
 /** Builds a sample's card in a grid. `name` is its link. */
 function sampleCard(name, { sample, loss, drawn = [], ...shown }) {
@@ -57,11 +57,11 @@ class BatchTab {
 
   paint({ about, cards, page, pages, lossesPending, step = null }) {
     const open = (sample) => this.inspectors.open("reader", { step, sample });
-    const name = ({ sample }) => sampleLink(sample, open, { title: `Step through ${sample.source}` });
+    const name = (card) => sampleLink(card, open, { title: `Step through ${card.sample.source}` });
     this.#about.textContent = lossesPending ? "Computing each sample's loss…" : about;
-    this.#grid.replaceChildren(...cards.map((card) => sampleCard(name(card), card)));
+    redraw(this.#grid, ...cards.map((card) => sampleCard(name(card), card)));
     this.#pager.hidden = pages < 2;
-    this.#pager.replaceChildren(...pageButtons(page, pages, (other) => this.#showPage(other)));
+    redraw(this.#pager, ...pageButtons(page, pages, (other) => this.#showPage(other)));
     if (lossesPending) return this.#showPage(page, { quietly: true });
   }
 

@@ -1,29 +1,25 @@
-// The dashboard's charts, and the controls that they share.
+// The charts of a run or of a comparison, and the controls that they share.
 
-/** Holds every chart, and their common zoom, smoothing, scale and selected step. */
+/** Holds every chart, and their common zoom, smoothing, scale, marks and selected step. */
 class Charts {
   isLog = false;
   smoothing = 0.9;
   selected = null;
+  marks = [];
+  hidden = new Set(); // the names of the series that the user has hidden
+  #charts = new Map();
   #zoom = null;
   #frame = 0;
-  #status = { step: 0, stepsPerEpoch: 1 };
+  #key = span("bs-mark-key");
   #showAll = button("Show all", () => this.zoomTo(null), { hidden: true });
-  #zoomHint = el("span", {}, "Drag to zoom");
+  #zoomHint = el("span", { title: CHART_KEYS }, "Drag to zoom");
+  #large = el("div");
+  smallCharts = div("bs-small-charts");
 
-  constructor(curves, signal, onPick) {
-    this.onPick = onPick;
-    this.charts = [
-      new Chart("loss", "Loss", curves, this, { isNoisy: true }),
-      new Chart("size", "Input size", curves, this, { isStrip: true }),
-      new Chart("scores", "Evaluation", curves, this),
-      new Chart("logged", "Logged", curves, this, { isNoisy: true }),
-      new Chart("lr", "Learning rate", curves, this, { hasLegend: false }),
-    ];
-    const [loss, size, ...others] = this.charts.map((chart) => chart.element);
-    this.element = el("div", {}, loss, size, this.#options());
-    this.smallCharts = div("bs-small-charts", ...others);
-
+  /** `axis` has `end()`, `nameOf(x)` and `isWhole()`. `tools` are more controls. */
+  constructor(curves, signal, axis, { onPick = () => {}, hasOneLegend = false, tools = [] }) {
+    Object.assign(this, { curves, axis, onPick, hasOneLegend });
+    this.element = el("div", {}, this.#large, this.#options(tools));
     const redraw = () => this.redraw();
     curves.addEventListener("change", redraw, { signal });
     const [resizes, themes] = [new ResizeObserver(redraw), new MutationObserver(redraw)];
@@ -32,43 +28,76 @@ class Charts {
     signal.addEventListener("abort", () => [resizes, themes].forEach((observer) => observer.disconnect()));
   }
 
-  follow(status) {
-    this.#status = status;
-    this.redraw();
-  }
-
-  mark(step) {
+  select(step) {
     this.selected = step;
     this.redraw();
   }
 
-  get faults() {
-    return this.#status.faultSteps ?? [];
+  showMarks(marks) {
+    this.marks = marks;
+    this.#key.replaceChildren(...markKey(marks));
+    this.redraw();
+  }
+
+  toggle(name) {
+    if (!this.hidden.delete(name)) this.hidden.add(name);
+    this.redraw();
   }
 
   range() {
-    return this.#zoom ?? [0, Math.max(this.#status.step - 1, 10)];
+    if (this.#zoom?.[0] >= this.#end) this.zoomTo(null); // the run has gone back
+    return this.#zoom ?? [0, this.#end];
   }
 
-  nameOf(step) {
-    return `step ${formatStep(step)} · epoch ${formatStep(Math.floor(step / this.#status.stepsPerEpoch) + 1)}`;
+  nameOf(x) {
+    return this.axis.nameOf(x);
+  }
+
+  /** Returns the places on a chart's horizontal axis that get a label, each with that label. */
+  ticksOf(x) {
+    const ticks = x.ticks(70, this.axis.isWhole() ? 1 : 0);
+    const labels = this.axis.isWhole() ? ticks.map(formatStep) : formatTicks(ticks);
+    return ticks.map((tick, i) => [tick, labels[i]]);
   }
 
   zoomTo(range) {
-    this.#zoom = range && [Math.floor(range[0]), Math.max(Math.ceil(range[1]), Math.floor(range[0]) + 2)];
-    [this.#showAll.hidden, this.#zoomHint.hidden] = [!range, !!range];
+    let [low, high] = range ? [Math.max(range[0], 0), Math.min(range[1], this.#end)] : [0, this.#end];
+    if (this.axis.isWhole()) [low, high] = [Math.floor(low), Math.max(Math.ceil(high), Math.floor(low) + 2)];
+    this.#zoom = low > 0 || high < this.#end ? [low, Math.max(high, low + this.#end * 1e-6)] : null;
+    [this.#showAll.hidden, this.#zoomHint.hidden] = [!this.#zoom, !!this.#zoom];
     this.redraw();
+  }
+
+  /** Moves a zoomed view so that it includes `x`. */
+  reveal(x) {
+    const shift = this.#zoom ? x - clamp(x, ...this.#zoom) : 0;
+    if (shift) this.zoomTo(this.#zoom.map((end) => end + shift));
   }
 
   redraw() {
     this.#frame ||= requestAnimationFrame(() => {
       this.#frame = 0;
-      for (const chart of this.charts.slice(1)) chart.element.hidden = chart.isEmpty;
-      for (const chart of this.charts) chart.draw();
+      this.#arrange();
+      for (const chart of this.#charts.values()) chart.draw();
     });
   }
 
-  #options() {
+  get #end() {
+    return Math.max(this.axis.end(), ...this.marks.map(({ step }) => step));
+  }
+
+  /** Makes a chart for each that the curves need. An input size that never varies needs none. */
+  #arrange() {
+    const wanted = [...this.curves.byChart].filter(([name, [first]]) => name !== "size" || first.values.some((size) => size !== first.values[0]));
+    const earlier = this.#charts;
+    this.#charts = new Map(wanted.map(([name, series]) => [name, Object.assign(earlier.get(name) ?? new Chart(name, this), { series })]));
+    for (const [container, isLarge] of [[this.#large, true], [this.smallCharts, false]]) {
+      const elements = [...this.#charts].filter(([name]) => name.includes("/") !== isLarge).map(([, chart]) => chart.element);
+      if (elements.length !== container.children.length || elements.some((element, i) => element !== container.children[i])) redraw(container, ...elements);
+    }
+  }
+
+  #options(tools) {
     // The slider is the logarithm of the number of steps averaged: from 1 to 1,000.
     const smoothing = el("input", { type: "range", min: 0, max: 3, step: 0.1, value: 1 });
     const log = checkbox();
@@ -76,6 +105,6 @@ class Charts {
       [this.smoothing, this.isLog] = [1 - 10 ** -smoothing.value, log.checked];
       this.redraw();
     };
-    return div("bs-options", label("Smoothing", smoothing), label(log, "Log scale"), this.#zoomHint, this.#showAll);
+    return div("bs-options", ...tools, label("Smoothing", smoothing), label(log, "Log scale"), this.#key, span("bs-right", this.#zoomHint, this.#showAll));
   }
 }

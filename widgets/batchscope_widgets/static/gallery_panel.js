@@ -4,7 +4,6 @@ export default defineWidget((model, root, signal) => {
   const { title, filters, confidence, hasReader, result, error } = model.get("initial");
   const inspectors = new Inspectors(model, signal, ["reader"]);
   inspectors.element.hidden = true; // until a sample is opened
-  const openSample = (sample) => hasReader && inspectors.navigateTo("reader", { step: null, sample });
 
   const selects = Object.entries(filters).map(([name, choices]) =>
     el("select", { ariaLabel: name, onchange: () => showPage(0) }, ...choices.map((choice) => el("option", { value: choice }, choice))),
@@ -17,21 +16,44 @@ export default defineWidget((model, root, signal) => {
   const sliderLabel = el("label", { hidden: confidence === null }, "Confidence", slider, level);
   const [scores, matrix, grid] = [div("bs-confusion"), el("div"), div("bs-grid")];
   const [pager, notice] = [span("bs-right"), div("bs-error", error ?? "")];
+  const enlarged = el("div", { className: "bs-enlarged", hidden: true, tabIndex: -1 });
   const confusion = new ConfusionView(openSample);
   let newest = null;
 
+  const settings = () => ({
+    choices: Object.fromEntries(selects.map((select) => [select.ariaLabel, select.value])),
+    confidence: Number(slider.value),
+  });
+  const report = ({ message }) => void (notice.textContent = message);
+
+  /** Shows an image at a larger size with all its boxes named, and beneath it how it is read. */
+  async function openSample(sample) {
+    const shown = await inspectors.kernel.ask("enlarged", { ...settings(), index: sample.index }).catch(report);
+    if (!shown) return;
+    notice.textContent = "";
+    enlarged.replaceChildren(figure(shown.name, ...depiction(shown, shown.name)), button("Close", closeSample));
+    [enlarged.hidden, inspectors.element.hidden] = [false, !hasReader];
+    enlarged.focus();
+    if (hasReader) inspectors.open("reader", { step: null, sample });
+  }
+
+  function closeSample() {
+    if (enlarged.contains(document.activeElement)) grid.querySelector("button")?.focus();
+    enlarged.hidden = inspectors.element.hidden = true;
+  }
+
   async function showPage(page) {
-    const choices = Object.fromEntries(selects.map((select) => [select.ariaLabel, select.value]));
-    const asked = (newest = inspectors.kernel.ask("gallery", { choices, confidence: Number(slider.value), page }));
+    const asked = (newest = inspectors.kernel.ask("gallery", { ...settings(), page }));
+    closeSample();
     grid.ariaBusy = true;
-    const answer = await asked.catch(({ message }) => void (notice.textContent = message));
+    const answer = await asked.catch(report);
     if (asked !== newest) return;
     grid.ariaBusy = false;
     if (answer) paint(answer);
   }
 
   function card(shown) {
-    const element = sampleCard(sampleLink(shown.sample, openSample, { disabled: !hasReader }), shown);
+    const element = sampleCard(sampleLink(shown, openSample), shown);
     element.querySelector("img")?.addEventListener("click", () => openSample(shown.sample));
     return element;
   }
@@ -39,7 +61,7 @@ export default defineWidget((model, root, signal) => {
   function paint({ cards, about, page, pages, summary }) {
     notice.textContent = "";
     grid.replaceChildren(...cards.map(card));
-    pager.replaceChildren(about, ...(pages > 1 ? pageButtons(page, pages, showPage) : []));
+    redraw(pager, el("span", { role: "status" }, about), ...(pages > 1 ? pageButtons(page, pages, showPage) : []));
     if (!summary) return;
     const [heads, ...rows] = summary.rows;
     const curves = img(summary.picture, "Precision–recall curves");
@@ -49,5 +71,5 @@ export default defineWidget((model, root, signal) => {
 
   if (result) paint(result);
   const controls = div("bs-toolbar", ...selects, sliderLabel, pager);
-  root.append(scores, matrix, bold(title), controls, notice, grid, inspectors.element);
+  root.append(scores, matrix, bold(title), controls, notice, grid, enlarged, inspectors.element);
 });

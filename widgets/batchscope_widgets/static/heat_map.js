@@ -24,16 +24,25 @@ function colourScale(colours, notFinite) {
  * finds that one. So one layer shows among thousands.
  */
 class HeatMap {
-  #canvas = el("canvas", { role: "img" });
+  #canvas = el("canvas", { role: "img", tabIndex: 0, ariaDescription: "Arrows move, and Enter opens the layer" });
   #readout = el("div", { className: "bs-readout", hidden: true });
   element = div("bs-heat-map", this.#canvas, this.#readout);
   #shown = null;
   #layout = null;
+  #keyed = [-1, Infinity]; // the row and the column that the keyboard has moved to
 
   /** `describe` and `onClick` take a row and a column. */
   constructor(describe, onClick) {
-    this.#canvas.onpointermove = (event) => this.#hover(event, describe);
-    this.#canvas.onpointerleave = () => (this.#readout.hidden = true);
+    this.describe = describe;
+    this.#canvas.onpointermove = (event) => this.#point(this.#cellAt(event), event.offsetX, event.offsetY);
+    this.#canvas.onkeydown = onKeys({
+      ArrowUp: () => this.#moveBy(-1, 0),
+      ArrowDown: () => this.#moveBy(1, 0),
+      ArrowLeft: () => this.#moveBy(0, -1),
+      ArrowRight: () => this.#moveBy(0, 1),
+      Enter: () => onClick(...this.#moveBy(0, 0)),
+    });
+    this.#canvas.onpointerleave = this.#canvas.onblur = () => (this.#readout.hidden = true);
     this.#canvas.onclick = (event) => {
       const cell = this.#cellAt(event);
       if (cell) onClick(...cell);
@@ -129,12 +138,19 @@ class HeatMap {
     return [(thickness < 2 * THINNEST_BAND && marked.find(isNear)) || this.#mostUnusual(band, column), column];
   }
 
-  #hover(event, describe) {
-    const cell = this.#cellAt(event);
+  #moveBy(down, right) {
+    const [{ rows, steps }, { rowsPerBand, thickness, edges }] = [this.#shown, this.#layout];
+    const row = clamp(this.#keyed[0] + down, 0, rows.length - 1);
+    const column = clamp(Math.min(this.#keyed[1], steps.length - 1) + right, 0, steps.length - 1);
+    this.#keyed = [row, column];
+    this.#point([rows[row], column], edges[column], Math.floor(row / rowsPerBand) * thickness);
+    return [rows[row], column];
+  }
+
+  #point(cell, x, y) {
     this.#readout.hidden = !cell;
     if (!cell) return;
-    this.#readout.replaceChildren(...describe(...cell));
-    const left = Math.min(event.offsetX + 14, this.#canvas.clientWidth - this.#readout.offsetWidth);
-    Object.assign(this.#readout.style, { left: `${Math.max(left, 0)}px`, top: `${event.offsetY + 14}px` });
+    this.#readout.replaceChildren(...this.describe(...cell));
+    placeReadout(this.#readout, x, y + 14);
   }
 }

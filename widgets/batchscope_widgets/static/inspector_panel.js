@@ -4,7 +4,5 @@ export default defineWidget((model, root, signal) => {
   const inspectors = new Inspectors(model, signal, model.get("initial").tabs);
   root.classList.add("bs-panel");
   root.append(inspectors.element);
-  const show = () => inspectors.show(model.get("initial"));
-  show();
-  listen(model, "change:initial", show, signal);
+  follow(model, "initial", (initial) => inspectors.show(initial), signal);
 });

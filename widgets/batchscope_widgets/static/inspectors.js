@@ -6,15 +6,16 @@ const FOLLOW_SHARE = 0.1; // of the kernel's time, which training would otherwis
 /** The tab bar and the step selector. */
 class Inspectors {
   place = { step: null, part: 0 };
-  onMove = null; // is called when `place` changes
+  onMove = null; // is called with the step when that changes
   #current = null;
   #canReplay = true;
   #questions = 0;
   layers = new LayersTab(this);
   #tabs = { batch: new BatchTab(this), shapes: new ShapesTab(this), reader: new ReaderTab(this), layers: this.layers };
   #buttons = {};
-  #loadedAt = new Map();
-  #step = numberInput(() => this.select(Number(this.#step.value)));
+  #loaded = new Map(); // for each tab, its place and the kernel's answer
+  #revision = null;
+  #step = numberInput(() => this.#step.value !== "" && this.select(Number(this.#step.value)));
   #part = el("select", { ariaLabel: "Micro-batch", hidden: true, onchange: () => this.select(this.place.step, this.#part.selectedIndex) });
   #follow = checkbox();
   #stepper = el(
@@ -27,6 +28,7 @@ class Inspectors {
     el("label", { title: "Show the newest step while the run trains" }, this.#follow, "Follow"),
   );
   #notices = el("div", { role: "status" });
+  #error = el("div", { className: "bs-hint bs-failure", role: "alert", hidden: true });
   #body = el("div", { className: "bs-tab", role: "tabpanel" });
 
   constructor(model, signal, names = ["batch", "shapes", "reader"], hint = "") {
@@ -37,15 +39,20 @@ class Inspectors {
     }
     this.hint = span("bs-faint bs-right", hint);
     const bar = el("div", { className: "bs-tabs", role: "tablist" }, ...Object.values(this.#buttons), this.hint, this.#stepper);
-    this.element = div("bs-inspectors", bar, this.#notices, debugConsole(model, signal), this.#body);
+    this.element = div("bs-inspectors", bar, this.#error, this.#notices, debugConsole(model, signal), this.#body);
+    this.#step.onfocus = () => (this.#follow.checked = false); // or what is typed would be overwritten
     this.#follow.onchange = () => this.#followNewestStep(signal);
   }
 
-  /** Says whether steps can be rebuilt, which takes the run's task. The Layers tab does without. */
-  set canReplay(can) {
-    this.#canReplay = can;
-    for (const [name, tab] of Object.entries(this.#buttons)) tab.hidden = !can && name !== "layers";
-    this.hint.hidden = !can || this.#current !== null;
+  /** Takes in a run's status. Rebuilding a step takes the run's task, and only the Layers tab does without. */
+  update({ inspects, isBlocked, revision }) {
+    [this.#canReplay, this.element.hidden] = [inspects, isBlocked];
+    for (const [name, tab] of Object.entries(this.#buttons)) tab.hidden = !inspects && name !== "layers";
+    this.hint.hidden = !inspects || this.#current !== null;
+    if (this.#revision === String(revision)) return;
+    this.#revision = String(revision);
+    this.#loaded.clear();
+    if (this.#current) this.open(this.#current);
   }
 
   get canReplay() {
@@ -63,9 +70,10 @@ class Inspectors {
     if (details || name === "layers") this.#follow.checked = false;
     if (details?.step != null && details.step !== this.place.step) this.#moveTo({ step: details.step, part: 0 });
     const tab = this.#tabs[name];
-    if (this.#current === "layers") this.#loadedAt.clear(); // it has hidden the step selector, and the others' notices
+    const { place, result } = this.#loaded.get(tab) ?? {};
     this.#switchTo(name);
-    if (details || name === "layers" || this.#loadedAt.get(tab) !== JSON.stringify(this.place)) return tab.load(this.place, details ?? {});
+    if (details || name === "layers" || place !== JSON.stringify(this.place)) return tab.load(this.place, details ?? {});
+    this.#frame(result);
   }
 
   /** Opens a tab from elsewhere on the page, and brings it into view. */
@@ -83,58 +91,68 @@ class Inspectors {
   /** Shows an answer that came without a question. */
   show({ tab, result, error }) {
     this.#switchTo(tab);
-    if (error) this.#notify([error]);
-    else this.#paint(this.#tabs[tab], result);
+    setText(this.#error, error ?? "");
+    if (!error) this.#paint(this.#tabs[tab], result);
   }
 
   /** Asks the kernel, and has `painter` paint the answer unless a newer question has been asked. */
   async ask(painter, question, details, { quietly = false } = {}) {
     const number = ++this.#questions;
     this.#body.ariaBusy = !quietly;
+    setText(this.#error, "");
     try {
       const result = await this.kernel.ask(question, details);
-      if (number !== this.#questions) return;
+      if (number !== this.#questions) return void this.#loaded.delete(painter); // the kernel's side of it has moved on
       this.#body.ariaBusy = false;
       await this.#paint(painter, result);
     } catch (error) {
       if (number !== this.#questions) return;
       this.#body.ariaBusy = this.#follow.checked = false;
-      this.#notify([error.message]);
+      setText(this.#error, error.message);
+      const shown = this.#loaded.get(this.#tabs[this.#current]);
+      if (shown) this.#moveTo(JSON.parse(shown.place)); // the tab still shows that step
     }
   }
 
   #paint(painter, result) {
     if (result?.warnings) {
-      const { step, part = step === this.place.step ? this.place.part : 0, parts } = result;
+      const { step, part = step === this.place.step ? this.place.part : 0 } = result;
       if (step !== undefined) this.#moveTo({ step, part });
-      this.#loadedAt.set(painter, JSON.stringify(this.place));
-      this.#stepper.hidden = step === undefined;
-      this.#part.hidden = !(parts > 1);
-      this.#part.replaceChildren(...Array.from({ length: parts }, (_, i) => el("option", { selected: i === part }, `micro-batch ${i}`)));
-      this.#notify(result.warnings);
+      this.#loaded.set(painter, { place: JSON.stringify(this.place), result });
+      this.#frame(result);
     }
     return painter.paint(result);
   }
 
+  /** Shows the step selector and the warnings that go with a tab's content. */
+  #frame({ step, parts, warnings }) {
+    [this.#stepper.hidden, this.#part.hidden] = [step === undefined, !(parts > 1)];
+    this.#part.replaceChildren(...Array.from({ length: parts }, (_, i) => el("option", { selected: i === this.place.part }, `micro-batch ${i}`)));
+    this.#notices.replaceChildren(...warnings.map((line) => div("bs-hint", line)));
+  }
+
   #switchTo(name) {
-    if (name !== this.#current) this.#body.replaceChildren(name ? this.#tabs[name].element : "");
+    if (name !== this.#current) {
+      const hadFocus = this.#body.contains(document.activeElement);
+      this.#body.replaceChildren(name ? this.#tabs[name].element : "");
+      if (hadFocus) this.#buttons[name]?.focus({ preventScroll: true });
+      this.#questions++; // an answer for the tab that was open is of no use now
+      this.#body.ariaBusy = false;
+      this.#notices.replaceChildren();
+      setText(this.#error, "");
+    }
     this.#current = name;
     for (const [each, tab] of Object.entries(this.#buttons)) tab.ariaSelected = each === name;
     this.hint.hidden = name !== null || !this.#canReplay;
     if (name) return;
     [this.#stepper.hidden, this.#follow.checked] = [true, false];
-    this.#loadedAt.clear();
-    this.#notify([]);
+    this.#loaded.clear();
   }
 
   #moveTo(place) {
+    if (place.step !== this.place.step || !this.#step.matches(":focus")) this.#step.value = place.step;
     this.place = place;
-    if (!this.#step.matches(":focus")) this.#step.value = place.step;
-    this.onMove?.();
-  }
-
-  #notify(lines) {
-    this.#notices.replaceChildren(...lines.map((line) => div("bs-hint", line)));
+    this.onMove?.(place.step);
   }
 
   async #followNewestStep(signal) {

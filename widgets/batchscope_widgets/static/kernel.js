@@ -1,23 +1,6 @@
-// Talks to the Python kernel: a widget's life cycle, questions and their answers, and the pdb console.
+// Talks to the Python kernel: questions and their answers, and the pdb console.
 
-/** Listens to a model's event until `signal` aborts. */
-function listen(model, event, listener, signal) {
-  model.on(event, listener);
-  signal.addEventListener("abort", () => model.off(event, listener));
-}
-
-/**
- * Defines an anywidget. `build` fills the element `root`, and `signal` aborts when that is removed.
- * By default it starts with a hello, since any message tells the kernel that this front end can load these scripts.
- */
-const defineWidget = (build, initialize = ({ model }) => void model.send({ hello: true })) => ({
-  initialize,
-  render({ model, el: host }) {
-    const lifetime = new AbortController();
-    build(model, host.appendChild(div("bs-dashboard")), lifetime.signal);
-    return () => lifetime.abort();
-  },
-});
+const NO_ANSWER = "That needs the kernel that showed this. Run the cell again.";
 
 /** Asks questions of `InspectorBackend` in the kernel, and returns its answers as promises. */
 class Kernel {
@@ -26,13 +9,16 @@ class Kernel {
   constructor(model, signal) {
     this.model = model;
     listen(model, "msg:custom", (message) => this.#waiting.get(message.answer)?.(message), signal);
+    listen(model, "change:disconnected", () => this.#waiting.forEach((answer) => answer({ error: NO_ANSWER })), signal);
   }
 
+  /** Whether a question that the user didn't ask should wait. It would close the debugger. */
   get isBusy() {
-    return this.#waiting.size > 0;
+    return this.#waiting.size > 0 || this.model.get("console") !== null || Boolean(this.model.get("disconnected"));
   }
 
   ask(question, details = {}) {
+    if (this.model.get("disconnected")) return Promise.reject(new Error(NO_ANSWER));
     const id = Math.random().toString(36); // other views of this widget hear the answer too
     return new Promise((resolve, reject) => {
       this.#waiting.set(id, ({ result, error }) => {
@@ -49,20 +35,21 @@ function debugConsole(model, signal) {
   const log = el("pre");
   const line = el("input", { type: "text", ariaLabel: "Debugger command", placeholder: "n, s, p name, l, c or q" });
   const element = el("div", { className: "bs-console", hidden: true }, log, line);
-  line.onkeydown = ({ key }) => {
-    if (key !== "Enter") return;
+  line.onkeydown = onEnter(() => {
     model.send({ typed: line.value });
     line.value = "";
-  };
+  });
 
-  function write({ console: text, isOpen }) {
-    if (element.hidden) log.textContent = "";
-    element.hidden = !isOpen;
-    log.append(text);
+  function show() {
+    const text = model.get("disconnected") ? null : model.get("console");
+    const opens = element.hidden && text !== null;
+    if (text === null && line.matches(":focus")) element.closest(".bs-dashboard").focus({ preventScroll: true });
+    [element.hidden, log.textContent] = [text === null, text];
     log.scrollTop = log.scrollHeight;
-    if (isOpen) line.focus();
+    if (opens) line.focus();
   }
 
-  listen(model, "msg:custom", (message) => "console" in message && write(message), signal);
+  follow(model, "console", show, signal);
+  listen(model, "change:disconnected", show, signal);
   return element;
 }

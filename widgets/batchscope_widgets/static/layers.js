@@ -61,9 +61,9 @@ class LayersTab {
     this.#rows = map.rows.map((number, i) => ({ ...layers[number], number, levels: levels[i], values: values[i] }));
     this.#summary.textContent = shown.summary;
     const nameOf = (layer) => (canOpen ? link(layer.title, () => this.#open(layer, steps.length - 1)) : bold(layer.title));
-    this.#worst.replaceChildren(...worst.map((number) => el("li", {}, nameOf(layers[number]), `: ${layers[number].problem}`)));
+    redraw(this.#worst, ...worst.map((number) => el("li", {}, nameOf(layers[number]), `: ${layers[number].problem}`)));
     const choice = ([name, title]) => button(title, () => this.#choose(name), { ariaCurrent: name === map.name });
-    this.#choices.replaceChildren(...Object.entries(maps).map(choice));
+    redraw(this.#choices, ...Object.entries(maps).map(choice));
     const scale = span("bs-scale");
     scale.style.background = `linear-gradient(to right, ${map.colours})`;
     this.#legend.replaceChildren(map.ends[0], scale, map.ends[1]);

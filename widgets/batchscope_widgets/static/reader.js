@@ -7,8 +7,8 @@ class ReaderTab {
   #samples = el("select", { ariaLabel: "Sample", onchange: () => this.#ask("go", { sample: this.#samples.selectedIndex }) });
   #index = numberInput(() => this.#ask("go", { step: Number(this.#index.value) }));
   #indexLabel = label("Sample", this.#index);
-  #back = button("Back", () => this.#ask("go", { stage: this.#shown.position - 1 }));
-  #next = button("Next", () => this.#ask("go", { stage: this.#shown.position + 1 }));
+  #back = button("Back", () => this.#moveBy(-1));
+  #next = button("Next", () => this.#moveBy(1));
   #asTrained = button("As trained", () => this.#ask("redraw", { seed: 0 }));
   #stages = div("bs-stages");
   #changes = el("ul", { className: "bs-changes" });
@@ -35,15 +35,22 @@ class ReaderTab {
 
   paint(shown) {
     const { samples, row, index, draws, stages, position, failed, changes, sides } = (this.#shown = shown);
-    this.#samples.replaceChildren(...samples.map((source) => el("option", { title: source }, shortSource(source))));
+    this.#samples.replaceChildren(...samples.map(([source, name]) => el("option", { title: source }, name)));
     this.#samples.selectedIndex = row;
     [this.#indexLabel.hidden, this.#index.value] = [index === null, index];
-    [this.#back.disabled, this.#next.disabled] = [position === 0, position === stages.length - 1];
+    [this.#back.ariaDisabled, this.#next.ariaDisabled] = [position === 0, position === stages.length - 1]; // `disabled` would drop the focus
     this.#asTrained.hidden = !draws;
-    this.#stages.replaceChildren(...stages.map((stage, i) => this.#chip(stage, i, i === position)));
+    redraw(this.#stages, ...stages.map((stage, i) => this.#chip(stage, i, i === position)));
     this.#changes.replaceChildren(...changes.map((line) => el("li", {}, line)));
     this.#changes.classList.toggle("bs-error", failed);
     this.#sides.replaceChildren(...sides.map(([caption, side]) => figure(caption, ...depiction(side, caption))));
+  }
+
+  /** It counts from the stage that was asked for last, so that no quick click is lost. */
+  #moveBy(stages) {
+    if (!this.#shown) return;
+    this.#shown.position = clamp(this.#shown.position + stages, 0, this.#shown.stages.length - 1);
+    this.#ask("go", { stage: this.#shown.position });
   }
 
   #ask(question, details) {

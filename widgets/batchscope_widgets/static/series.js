@@ -1,14 +1,16 @@
 // The browser's copy of a run's curves.
 
-/** The finite points of one curve. */
+/** The finite points of one curve. In a comparison, `steps` may hold epochs or seconds. */
 class Series {
   steps = [];
   values = [];
+  trend = this; // the series to smooth in place of this one
   #smooth = [];
   #weight = 0;
 
-  constructor(name, chart) {
-    Object.assign(this, { name, chart });
+  /** `curve` is a `Curve` of curves.py. Each point stands for `stride` steps. */
+  constructor(curve, stride = 1) {
+    Object.assign(this, { curve, stride });
   }
 
   /** Returns the index of the first point at or after `step`. */
@@ -38,10 +40,12 @@ class Series {
       this.steps.push(steps[i]);
       this.values.push(values[i]);
     }
+    return this;
   }
 
   /** Returns a bias-corrected exponential moving average (EMA). Only new points cost time. */
-  smoothed(weight) {
+  smoothed(smoothing) {
+    const weight = smoothing ** this.stride;
     if (weight !== this.#weight) [this.#weight, this.#smooth] = [weight, []];
     const smooth = this.#smooth;
     for (let i = smooth.length; i < this.values.length; i++) {
@@ -52,36 +56,40 @@ class Series {
   }
 }
 
-/** Every series of a run. It fires "change" when points arrive. */
+/** Every series of a run or of a comparison. It fires "change" when points arrive. */
 class Curves extends EventTarget {
-  #series = new Map();
+  #series = [];
   #hasAllPoints = false;
 
-  inChart(chart) {
-    return [...this.#series.values()].filter((series) => series.chart === chart && series.steps.length);
+  /** The series that have points, by chart. */
+  get byChart() {
+    const charts = new Map([["loss", []]]);
+    for (const series of this.#series.filter(({ steps }) => steps.length)) {
+      charts.set(series.curve.chart, [...(charts.get(series.curve.chart) ?? []), series]);
+    }
+    return charts;
+  }
+
+  replace(series) {
+    this.#series = series;
+    this.dispatchEvent(new Event("change"));
   }
 
   /** Takes a few points of each curve, unless all of them have come already. */
   applyPreview(preview) {
-    if (this.#hasAllPoints) return;
-    this.#series.clear();
-    for (const [name, chart, steps, values] of preview) this.#named(name, chart).append(steps, values);
-    this.dispatchEvent(new Event("change"));
+    if (!this.#hasAllPoints) this.replace(preview.map(([curve, steps, values]) => new Series(curve).append(steps, values)));
   }
 
   /** Replaces the points from step `from` on with those that `SeriesSender` sent. */
-  applyUpdate({ from, series }, buffers) {
+  applyUpdate({ from, series: curves }, buffers) {
     this.#hasAllPoints ||= from === 0;
-    for (const known of this.#series.values()) known.dropFrom(from);
-    const columns = buffers.map(
-      ({ buffer, byteOffset, byteLength }) => new Float64Array(buffer.slice(byteOffset, byteOffset + byteLength)),
-    );
-    series.forEach(([name, chart], i) => this.#named(name, chart).append(columns[2 * i], columns[2 * i + 1]));
-    this.dispatchEvent(new Event("change"));
-  }
-
-  #named(name, chart) {
-    if (!this.#series.has(name)) this.#series.set(name, new Series(name, chart));
-    return this.#series.get(name);
+    const known = new Map(this.#series.map((series) => [series.curve.name, series]));
+    const columns = buffers.map(({ buffer, byteOffset, byteLength }) => new Float64Array(buffer.slice(byteOffset, byteOffset + byteLength)));
+    const updated = (curve, i) => {
+      const series = Object.assign(known.get(curve.name) ?? new Series(curve), { curve });
+      series.dropFrom(from);
+      return series.append(columns[2 * i], columns[2 * i + 1]);
+    };
+    this.replace(curves.map(updated));
   }
 }

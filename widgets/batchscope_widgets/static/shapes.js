@@ -8,31 +8,30 @@ class ShapesTab {
   #rows = [];
   #toggled = new Map(); // by `key`, so that the tree stays as it is from step to step
   #selected = null;
-  #wanted = null;
   #filter = el("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter", oninput: () => this.#draw() });
-  #against = numberInput(() => this.#reload());
+  #against = numberInput(() => this.#compareWith(this.#against.value === "" ? null : Number(this.#against.value)));
   #compare = label("Compare with step", this.#against);
+  #other = span("bs-faint");
+  #close = button("Close the comparison", () => this.#compareWith(null));
   #values = checkbox(() => this.#reload());
   #tree = el("div", { className: "bs-tree", role: "tree" });
   #details = el("div", { className: "bs-details", hidden: true });
-  #toolbar = div("bs-toolbar", this.#filter, this.#compare, label(this.#values, "Values and gradients"));
+  #toolbar = div("bs-toolbar", this.#filter, this.#compare, this.#other, this.#close, label(this.#values, "Values and gradients"));
   element = el("div", {}, this.#toolbar, this.#tree, this.#details);
 
   constructor(inspectors) {
     this.inspectors = inspectors;
   }
 
-  /** `layer` is one to show at once, by its `name` and its `call`. */
-  load(place, { against, layer } = {}) {
-    this.#wanted = layer;
-    if (against !== undefined) this.#against.value = against ?? "";
-    const step = this.#against.value === "" ? null : Number(this.#against.value);
-    return this.inspectors.ask(this, "shapes", { ...place, against: step, values: this.#values.checked });
+  /** `details` are as `_on_tree` in inspector_backend.py takes them. The kernel keeps a comparison until it is closed. */
+  load(place, details = {}) {
+    return this.inspectors.ask(this, "shapes", { values: this.#values.checked, ...details, ...place });
   }
 
-  paint({ rows, hasValues, step }) {
-    this.#compare.hidden = step === undefined;
-    this.#values.checked = hasValues;
+  paint({ rows, hasValues, step, against, marked }) {
+    [this.#compare.hidden, this.#close.hidden] = [step === undefined, !against];
+    [this.#against.value, this.#values.checked] = [against?.step ?? "", hasValues];
+    setText(this.#other, against && against.step === null ? `Compared with ${against.title}` : "");
     const calls = new Map();
     this.#rows = rows.map((row, number) => ({ ...row, number }));
     for (const row of this.#rows) {
@@ -43,23 +42,17 @@ class ShapesTab {
       row.searchText = [row.name, row.kind, shapesOf(row.inputs), shapesOf(row.outputs), row.line, row.change].join(" ").toLowerCase();
       if (row.parent) row.parent.hasChildren = true;
     }
-    const failed = this.#rows.findLast((row) => row.error);
-    const wanted = this.#wanted && this.#rowOf(this.#wanted);
-    if (wanted || failed) this.#reveal(wanted || failed);
+    if (marked !== null) this.#reveal(this.#rows[marked]);
     else this.#select(this.#rows.find(({ key }) => key === this.#selected?.key));
   }
 
-  /** Finds a call of a layer. For one that the pass doesn't call, it finds the nearest module around it. */
-  #rowOf({ name, call }) {
-    const modules = this.#rows.filter(({ kind }) => kind !== "op");
-    const calls = modules.filter((row) => row.name === name);
-    return calls[call] ?? calls[0] ?? modules.findLast((row) => name.startsWith(`${row.name}.`));
+  #reload(details = {}) {
+    return this.inspectors.ask(this, "tree", { values: this.#values.checked, ...details });
   }
 
-  #reload() {
-    const hasStep = !this.#compare.hidden;
-    if (hasStep) this.load(this.inspectors.place);
-    else this.inspectors.ask(this, "tree", { values: this.#values.checked });
+  #compareWith(step) {
+    if (this.#close.matches(":focus")) this.#values.focus();
+    this.#reload({ against: step });
   }
 
   #isOpen(row) {
@@ -84,17 +77,26 @@ class ShapesTab {
     const last = this.#values.checked ? ["values", "gradient"] : ["parameters", "line"];
     const heads = ["layer or op", "in", "out", ...last].map((head) => el("span", {}, head));
     this.#tree.classList.toggle("bs-with-values", this.#values.checked);
-    this.#tree.replaceChildren(div("bs-heads", ...heads), ...this.#visible().map((row) => this.#line(row)));
+    const [rows, hadFocus] = [this.#visible(), this.#tree.contains(document.activeElement)];
+    const lines = rows.map((row, i) => this.#line(row, rows[i - 1] ?? row, rows[i + 1] ?? row));
+    this.#tree.replaceChildren(div("bs-heads", ...heads), ...lines);
+    const entry = lines[rows.indexOf(this.#selected)] ?? lines[0]; // the tree's one stop for the Tab key
+    if (entry) entry.tabIndex = 0;
+    if (hadFocus) entry?.focus();
   }
 
-  #line(row) {
+  #fold(row, isOpen) {
+    this.#toggled.set(row.key, isOpen);
+    this.#draw();
+  }
+
+  #line(row, previous, next) {
     const toggle = (event) => {
       event.stopPropagation();
-      this.#toggled.set(row.key, !this.#isOpen(row));
-      this.#draw();
+      this.#fold(row, !this.#isOpen(row));
     };
     const [first] = row.outputs;
-    const expander = button(this.#isOpen(row) ? "▾" : "▸", toggle, { className: "bs-expander", ariaLabel: `Open or close ${row.name}` });
+    const expander = button(this.#isOpen(row) ? "▾" : "▸", toggle, { className: "bs-expander", tabIndex: -1, ariaLabel: `Open or close ${row.name}` });
     expander.style.marginLeft = `${row.depth * 10}px`;
     expander.style.visibility = row.hasChildren ? "" : "hidden";
     const above = `${row.parent?.name}.`;
@@ -104,11 +106,17 @@ class ShapesTab {
     const cells = [shapesOf(row.inputs), row.outputs.length || !row.error ? shapesOf(row.outputs) : "raised", ...last];
     const line = el(
       "div",
-      { role: "treeitem", ariaSelected: row === this.#selected, tabIndex: 0, onclick: () => this.#select(row) },
+      { role: "treeitem", ariaSelected: row === this.#selected, ariaExpanded: row.hasChildren ? this.#isOpen(row) : null, tabIndex: -1, onclick: () => this.#select(row) },
       el("span", { title: row.name }, expander, el(row.kind === "op" ? "em" : "b", {}, name), el("small", {}, kind)),
       ...cells.map((text = "") => el("span", { title: text }, text)),
     );
-    line.onkeydown = ({ key, target }) => key === "Enter" && target === line && this.#select(row);
+    line.onkeydown = onKeys({
+      Enter: () => this.#select(row),
+      ArrowUp: () => this.#select(previous),
+      ArrowDown: () => this.#select(next),
+      ArrowRight: () => this.#fold((this.#selected = row), true),
+      ArrowLeft: () => (row.hasChildren && this.#isOpen(row) ? this.#fold(row, false) : this.#select(row.parent ?? row)),
+    });
     line.dataset.mark = row.error || first?.hasNonFinite ? "error" : row.change;
     if (row.change === "fixed") line.children[2].prepend(el("mark", {}, "fixed"), " ");
     return line;
@@ -129,7 +137,8 @@ class ShapesTab {
     if (!row) return;
     const tensors = ["inputs", "outputs", "weights"].flatMap((role) => row[role].map((tensor) => this.#tensor(role, tensor)));
     const was = row.change === "fixed" ? `Its output stayed fixed while its input changed. It was ${row.was}` : `It was ${row.was}`;
-    this.#details.replaceChildren(
+    redraw(
+      this.#details,
       el("div", {}, bold(row.name), ` ${row.kind === "op" ? "" : row.kind}(${row.settings})`),
       el("pre", { hidden: !row.line }, `${row.line}:  ${row.code}`),
       el("div", { className: "bs-error", hidden: !row.error }, row.error),

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import blake2b
+from itertools import compress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ...values import drawing
 from ...values.depiction import Depiction
 from ..folders.folder import AnnotatedFolder
 from ..images import read_image
-from ..samples import GroundTruth, truth_of
+from ..samples import GroundTruth, clipped, has_area, truth_of
 from .box_statistics import AnchorConfig, BoxStatistics
 from .problems import HEADLINES, AnnotatedImage, Problem, find_problems, similar_names
 
@@ -51,6 +52,7 @@ class DatasetCheck:
         self._samples: defaultdict[str, dict[SampleRef, None]] = defaultdict(dict)
         self._pictures: dict[str, Callable[[], Image.Image]] = {}
         self._first_by_digest: dict[bytes, tuple[str, list[str]]] = {}
+        self._spellings: Counter[str] = Counter()  # of the boxes that the statistics count
         self._folders: dict[AnnotatedFolder, Any] = {}  # one dataset of each folder
 
     def run(self, advance: Callable[[int], object]) -> "DatasetCheck":
@@ -110,6 +112,14 @@ class DatasetCheck:
             return
         self.statistics.add(PurePath(sample.source).name, read.splits, read.truth)
         if read.annotated:
+            names, header, boxes = (
+                read.annotated.annotation.names,
+                read.annotated.header,
+                read.annotated.boxes,
+            )
+            self._spellings.update(
+                list(compress(names, has_area(clipped(boxes, *header.size)))) * len(read.splits)
+            )
             for problem in find_problems(read.annotated):
                 self._add(problem, sample, read.annotated)
         source, splits = self._first_by_digest.setdefault(read.digest, (sample.source, read.splits))
@@ -119,13 +129,13 @@ class DatasetCheck:
 
     def _check_folders(self) -> None:
         """Notes the problems that belong to no single sample."""
-        spellings: Counter[str] = Counter()
+        spellings: dict[str, int] = {}
         for folder, dataset in self._folders.items():
-            spellings |= dataset._spellings()
+            spellings |= {name: self._spellings[name] for name in dataset._spellings()}
             for kind, lines in folder.problems.items():
                 self._notes[kind].update(dict.fromkeys(lines))
             self._notes["refused"].update(dict.fromkeys(map(str, folder.errors)))
-        self._notes["spelling"] = dict.fromkeys(similar_names(spellings))
+        self._notes["spelling"] = dict.fromkeys(similar_names(Counter(spellings)))
         self._notes["unseen"] = dict.fromkeys(self.statistics.missing_in_train())
 
     def _add(self, problem: Problem, sample: SampleRef, annotated: AnnotatedImage | None = None) -> None:

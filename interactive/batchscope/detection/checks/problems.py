@@ -96,7 +96,9 @@ def similar_names(counts: Counter[str]) -> list[str]:
     lines = []
     for group in groups.values():
         if len(group) > 1:
-            names = " and ".join(f"{name!r} ({counts[name]:,})" for name in group)
+            names = " and ".join(
+                f"{name!r} ({counts[name]:,})" if counts[name] else repr(name) for name in group
+            )
             outcome = "are read as one class" if len(set(map(str.strip, group))) == 1 else "stay apart"
             lines.append(f"{names}, which {outcome}")
     return lines

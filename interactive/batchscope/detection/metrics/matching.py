@@ -44,6 +44,16 @@ class Match:
         """The indices of the true positives with a low IoU."""
         return np.flatnonzero(self.is_correct & (self.overlaps < GOOD_IOU))
 
+    @property
+    def good_fits(self) -> np.ndarray:
+        """The indices of the other true positives."""
+        return np.flatnonzero(self.is_correct & (self.overlaps >= GOOD_IOU))
+
+    def of_kind(self, kind: str, label: int | None) -> np.ndarray:
+        """Returns the indices that one of the properties above gives, perhaps for one class only."""
+        boxes = getattr(self, kind)
+        return boxes if label is None else boxes[self.side_of(kind).labels[boxes] == label]
+
     def side_of(self, kind: str) -> GroundTruth | Detections:
         """Returns the boxes and labels that the indices of one kind of mistake refer to."""
         return self.truth if kind == "misses" else self.predicted

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,8 +31,13 @@ MISTAKE_KINDS = ("misses", "false_alarms", "poor_fits")
 
 _MAX_NAMED = 12  # curves
 _CHOICES = {"all mistakes": MISTAKE_KINDS, **{kind.replace("_", " "): (kind,) for kind in MISTAKE_KINDS}}
-_SINGULAR = {"misses": "miss", "false_alarms": "false alarm", "poor_fits": "poor fit"}
-_COLOURS = {"misses": (255, 214, 10), "false_alarms": drawing.RED, "poor_fits": (90, 200, 255)}
+_SINGULAR = {"misses": "miss", "false_alarms": "false alarm", "poor_fits": "poor fit", "good_fits": "correct"}
+_COLOURS = {
+    "misses": ("yellow", (255, 214, 10)),
+    "false_alarms": ("red", drawing.RED),
+    "poor_fits": ("blue", (90, 200, 255)),
+    "good_fits": ("green", (60, 200, 110)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,8 +139,10 @@ class DetectionReport:
         names = [*self._names, BACKGROUND]
         confusion = Confusion(names)
         for index, matched in enumerate(self._matches(confidence)):
-            for actual, predicted in zip(*_label_pairs(matched), strict=True):
-                confusion.add(names[actual], names[predicted], self._sample(index), "")
+            scores = matched.predicted.scores[matched.boxes >= UNMATCHED]
+            for actual, predicted, score in zip_longest(*_label_pairs(matched), scores):
+                text = "no prediction overlaps it" if score is None else f"confidence {score:.0%}"
+                confusion.add(names[actual], names[predicted], self._sample(index), text)
         confusion.scores.pop(BACKGROUND, None)
         return confusion.as_json()
 
@@ -151,8 +159,7 @@ class DetectionReport:
                 "poor_fits": 1 - each.overlaps,
             }
             for kind in kinds:
-                boxes, labels = getattr(each, kind), each.side_of(kind).labels
-                costs[index] += cost_of[kind][boxes if label is None else boxes[labels[boxes] == label]].sum()
+                costs[index] += cost_of[kind][each.of_kind(kind, label)].sum()
         return np.argsort(-costs, kind="stable")[: np.count_nonzero(costs)].tolist()
 
     def _match_all(self, confidence: float) -> list[Match]:
@@ -189,34 +196,51 @@ class _MistakeGallery(GalleryContent):
         return {"rows": self._report._rows(), "picture": self._curves, "confusion": confusion}
 
     def chosen(self, choices: dict[str, str], confidence: float) -> Sequence[int]:
-        label = None if choices["Class"] == EVERY_CLASS else self._report._names.index(choices["Class"])
-        return self._report._worst_first(confidence, _CHOICES[choices["Show"]], label)
+        return self._report._worst_first(confidence, _CHOICES[choices["Show"]], self._label(choices))
+
+    def count(self, chosen: Sequence[int], choices: dict[str, str], confidence: float) -> str:
+        matches, label = self._report._matches(confidence), self._label(choices)
+        counts = {
+            kind: sum(len(matches[index].of_kind(kind, label)) for index in chosen)
+            for kind in _CHOICES[choices["Show"]]
+        }
+        named = [
+            counted(count, _SINGULAR[kind], kind.replace("_", " ")) for kind, count in counts.items() if count
+        ]
+        return ", ".join(named) or "no mistakes"
 
     def source(self, index: int) -> str:
         return self._report._sources[index]
 
-    def picture(self, index: int, choices: dict[str, str], confidence: float) -> Depiction:
-        matched, names = self._report._matches(confidence)[index], self._report._names
-        counts = {kind: len(getattr(matched, kind)) for kind in MISTAKE_KINDS}
-        text = ", ".join(
-            counted(count, _SINGULAR[kind], kind.replace("_", " ")) for kind, count in counts.items() if count
-        )
+    def picture(self, index: int, choices: dict[str, str], confidence: float, side: int) -> Depiction:
+        matched, is_enlarged = self._report._matches(confidence)[index], side > drawing.SIDE
+        choices = {name: each[0] for name, each in self.filters.items()} if is_enlarged else choices
+        kinds = [*_CHOICES[choices["Show"]], *(["good_fits"] if is_enlarged else [])]
+        layers = [
+            (matched.side_of(kind).boxes[box], self._caption(matched, kind, box), kind)
+            for kind in kinds
+            for box in matched.of_kind(kind, self._label(choices))
+        ]
+        text = [self.count([index], choices, confidence)]
+        if is_enlarged:
+            text += [f"{_SINGULAR[kind]} ({_COLOURS[kind][0]}): {caption}" for _, caption, kind in layers]
         if self.data is None:
-            return Depiction(text=(text,))
-        layers = []
-        for kind in _CHOICES[choices["Show"]]:
-            for box in getattr(matched, kind):
-                side, detail = matched.side_of(kind), ""
-                if kind == "false_alarms":
-                    detail = f" {matched.predicted.scores[box]:.0%}"
-                elif kind == "poor_fits":
-                    detail = f" IoU {matched.overlaps[box]:.2f}"
-                if choices["Class"] in (name := names[side.labels[box]], EVERY_CLASS):
-                    layers.append((side.boxes[box], name + detail, _COLOURS[kind]))
-        layers += [(box, "", drawing.GREY) for box in matched.truth.boxes]
-        boxes, captions, colours = zip(*layers, strict=True)
+            return Depiction(text=tuple(text))
+        boxes = np.array([*(box for box, _, _ in layers), *matched.truth.boxes]).reshape(-1, 4)
+        captions = [caption for _, caption, _ in layers] + [""] * len(matched.truth.boxes)
+        colours = [_COLOURS[kind][1] for _, _, kind in layers] + [drawing.GREY] * len(matched.truth.boxes)
         image = Image.fromarray(self.data[index].image)
-        return Depiction((drawing.with_boxes(image, np.array(boxes), captions, colours),), (text,))
+        return Depiction((drawing.with_boxes(image, boxes, captions, colours, side),), tuple(text))
+
+    def _label(self, choices: dict[str, str]) -> int | None:
+        return None if choices["Class"] == EVERY_CLASS else self._report._names.index(choices["Class"])
+
+    def _caption(self, matched: Match, kind: str, box: int) -> str:
+        name = self._report._names[matched.side_of(kind).labels[box]]
+        if kind == "misses":
+            return name
+        overlap = f", IoU {matched.overlaps[box]:.2f}" if kind == "poor_fits" else ""
+        return f"{name} {matched.predicted.scores[box]:.0%}{overlap}"
 
     @cached_property
     def _curves(self) -> Image.Image:

@@ -1,4 +1,4 @@
-"""`bs.check`: takes every sample through every stage, and looks for what would fail or silently do harm."""
+"""The work of `bs.check`: takes every sample through every stage, and looks for what would do harm."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -42,12 +42,7 @@ _SECONDS_FOR_A_CASE = 60
 _BATCHES_READ_AGAIN = 4
 
 
-def check(task_or_dataset: Any, *, batch_size: int | None = None, seed: int = 0) -> Report:
-    """Takes every sample through every stage, and reports what is wrong. It changes nothing.
-
-    Args:
-        batch_size: For a task that takes only some sizes. Left out, batches have about seven samples.
-    """
+def check_task(task_or_dataset: Any, batch_size: int | None, seed: int) -> Report:
     size = _BATCH_SIZE if batch_size is None else positive(batch_size, "batch_size")
     notes = []
     if isinstance(task := task_or_dataset, Task) and hasattr(task.train, "_whole_batches"):

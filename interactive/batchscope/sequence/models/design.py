@@ -32,7 +32,9 @@ class Design:
     vocabulary: str = field(repr=False)
     features: str = field(default="[]", repr=False)
     pretrained: str = field(default="", repr=False)
-    compounds: str = field(default="[]", repr=False)  # as `segmenting` needs them, beside a pretrained tokenizer
+    compounds: str = field(
+        default="[]", repr=False
+    )  # as `segmenting` needs them, beside a pretrained tokenizer
 
     @cached_property
     def words(self) -> Words | Pieces:
