@@ -46,6 +46,13 @@ class NotebookPage:
     def reload(self):
         self.save()
         self.page.reload()
+        self.page.wait_for_function(f"{PANEL}?.sessionContext?.session?.kernel")
+
+    def reopen_without_kernel(self):
+        self.save()
+        self.shut_down_kernel()
+        self.page.reload()
+        self.wait_for_kernel()
 
     def interrupt(self):
         self.command("notebook:interrupt-kernel")
@@ -80,6 +87,14 @@ class NotebookPage:
         answer = self.page.evaluate(script, expression)
         assert answer["status"] == "ok", answer
         return answer["data"]["text/plain"]
+
+    def execute(self, code):
+        """Runs code outside any cell, and returns the name of the error that it raised, if any."""
+        script = f"""async (code) => {{
+            const request = {{code, allow_stdin: true, store_history: false, stop_on_error: false}};
+            return (await {PANEL}.sessionContext.session.kernel.requestExecute(request).done).content.ename;
+        }}"""
+        return self.page.evaluate(script, code)
 
     def press(self, name):
         self.dashboard.get_by_role("button", name=name, exact=True).click()

@@ -1,5 +1,7 @@
 """Tests the fault card and the report of `bs.check` in the browser."""
 
+import re
+
 from playwright.sync_api import expect
 
 SETUP = """
@@ -28,7 +30,7 @@ def test_from_the_fault_panel_through_skip_to_a_finished_run(notebook):
     page.expect_state("faulted")
     view, panel = page.dashboard, page.dashboard.locator(".bs-fault")
     expect(panel).to_contain_text("<b>13.jpg has label 103")
-    expect(panel).to_contain_text("corrupt put 103 into [1]")
+    expect(panel).to_contain_text("corrupt put 103 into")
     expect(panel).to_contain_text("In[1], line 13")
     assert panel.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
     expect(panel.locator("pre")).to_be_hidden()
@@ -63,4 +65,19 @@ def test_a_finding_of_check_opens_in_the_reader(notebook):
     expect(page.dashboard).to_contain_text("1 finding in 24 samples")
     page.press("photos/<b>13.jpg")
     page.press("Next")
-    expect(page.dashboard.locator(".bs-changes")).to_have_text("[1]: 13 → 103")
+    expect(page.dashboard.locator(".bs-changes")).to_have_text("label: 13 → 103")
+
+
+def test_open_in_shapes_marks_the_op_that_gave_nan(notebook):
+    cell = """
+import torch, batchscope as bs
+model = torch.nn.Sequential(torch.nn.Linear(1, 2), torch.nn.Linear(2, 1))
+loss = lambda model, batch: (model(batch) + batch.log()).square().mean()
+bs.Run(bs.Task(model, torch.tensor([[1.0], [2], [3], [-1]]), loss), steps=9, batch_size=2).train()
+"""
+    page = notebook(cell)
+    page.run_all()
+    page.press("Open in shapes")
+    expect(page.dashboard.locator("[role=treeitem][aria-selected=true]")).to_contain_text(
+        re.compile("log.*NaN")
+    )

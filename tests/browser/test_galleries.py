@@ -1,5 +1,7 @@
 """Tests the galleries of a detection dataset and of a model's mistakes in the browser."""
 
+import re
+
 from playwright.sync_api import expect
 
 from scenes import write_voc
@@ -30,5 +32,9 @@ def test_a_dataset_pages_and_filters_and_its_mistakes_follow_the_slider(notebook
     mistakes.get_by_label("Confidence").fill("0.5")
     expect(mistakes.locator(".bs-card")).to_contain_text("1 miss")
     expect(mistakes.get_by_role("button", name="predicted as (background): 1")).to_be_visible()
+    expect(mistakes).to_contain_text("1 miss in 1 image")
     mistakes.locator(".bs-card img").click()
+    expect(mistakes.locator(".bs-enlarged")).to_contain_text(
+        re.compile(r"scene_11.png.*miss \(yellow.*correct \(green.* 90%")
+    )
     expect(mistakes.get_by_role("combobox", name="Sample")).to_have_value("scene_11.png")

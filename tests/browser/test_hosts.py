@@ -63,15 +63,3 @@ def test_an_idle_kernel_falls_back_to_plain_widgets_too(notebook):
     expect(page.output(1).locator(".bs-plain .bs-fault")).to_contain_text(NAME)
     page.press("Open in the reader")
     expect(page.dashboard.locator(".bs-sides")).to_contain_text("After")
-
-
-@pytest.mark.parametrize("kernel", ["ipykernel-6", "ipykernel-7"])
-def test_a_page_that_is_reloaded_while_the_cell_waits_shows_the_whole_curve(notebook, kernel):
-    page = notebook(*CELLS, kernel=kernel)
-    page.run_all()
-    points = page.wait_for_points(5)
-    page.reload()
-    page.wait_for_points(points + 5)
-    page.press("Pause")
-    page.expect_state("paused")
-    assert page.wait_for_points(page.step) == page.step

@@ -67,9 +67,9 @@ def test_from_a_spike_to_its_files_its_shapes_and_its_stages(notebook):
 
     page.open_tab("Batch")
     page.press("<b>5.jpg")
-    expect(view.locator(".bs-changes")).to_contain_text("[1]: 5")
+    expect(view.locator(".bs-changes")).to_contain_text("label: 5")
     page.press("Next")
-    expect(view.locator(".bs-changes")).to_have_text("[0]: shape 3×16×16 → 3×8×16")
+    expect(view.locator(".bs-changes")).to_have_text("image: shape 3×16×16 → 3×8×16")
     expect(view.locator(".bs-sides figcaption")).to_have_text(["Before halve", "After halve"])
     page.press("Profile")
     expect(view.locator(".bs-profile th")).to_have_text(["read", "halve", "collate"])
@@ -122,3 +122,31 @@ def test_each_inspector_shows_on_its_own_and_is_saved_as_text(notebook):
     page.evaluate_python("bool(reader.until(lambda sample: sample[1] == 7))")
     expect(page.output(3).get_by_role("combobox", name="Sample")).to_have_value("<b>7.jpg")
     assert "photos/<b>" in page.save().cells[1].outputs[-2].data["text/plain"]
+
+
+def test_errors_go_when_the_next_action_works_and_a_comparison_stays_until_it_is_closed(notebook):
+    page = notebook(SETUP, "run.train()")
+    page.run_all()
+    page.expect_state("finished")
+    view = page.dashboard
+    page.open_tab("Shapes")
+    step, against = view.get_by_label("Step", exact=True), view.get_by_label("Compare with step")
+    step.fill("99")
+    step.press("Enter")
+    expect(view.locator(".bs-failure")).to_contain_text("There is no step 99")
+    against.fill("1")
+    against.press("Enter")
+    expect(view.locator(".bs-failure")).to_be_hidden()
+
+    close = view.get_by_role("button", name="Close the comparison")
+    for action in (
+        lambda: page.press("Previous step"),
+        view.get_by_label("Values and gradients").check,
+        lambda: (page.open_tab("Batch"), page.press("Previous step"), page.open_tab("Shapes")),
+    ):
+        action()
+        expect(view.locator(".bs-tab")).to_have_attribute("aria-busy", "false")
+        expect(against).to_have_value("1")
+    close.click()
+    expect(close).to_be_hidden()
+    expect(against).to_have_value("")

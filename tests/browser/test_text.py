@@ -1,5 +1,7 @@
 """Tests the dashboard of a text classifier: its confusion matrix, its tokens and its predictions."""
 
+import re
+
 from playwright.sync_api import expect
 
 SETUP = """
@@ -31,3 +33,25 @@ def test_a_confusion_cell_opens_its_examples_and_the_model_answers(notebook):
     view.get_by_label("Ask the model").press("Enter")
     expect(view.locator(".bs-ask")).to_contain_text("model: 天气")
     expect(view.locator(".bs-ask .bs-chip[data-mark=unknown]")).to_have_text("了")
+    expect(view.locator(".bs-ask")).to_contain_text("With the last weights, after 24 steps.")
+    best = page.evaluate_python("run._best_step")
+    view.get_by_label("Weights").select_option("best")
+    expect(view.locator(".bs-ask")).to_contain_text(
+        f"With the best checkpoint's weights, after {best} steps."
+    )
+    expect(view.locator(".bs-exhibits")).to_contain_text(
+        "with the weights after 24 stepsrun.weights() and bs.load"
+    )
+    expect(page.loss_chart).to_have_attribute("aria-label", re.compile("val_loss, 4 points"))
+
+
+def test_a_matrix_of_many_classes_has_labels(notebook):
+    cell = """
+import batchscope as bs
+data = bs.sequence.dataset([f"text {n}" for n in range(40)], [f"class {n}" for n in range(40)])
+bs.Run(bs.sequence.classifier(data, data, hidden=8), epochs=1, batch_size=8).train()
+"""
+    page = notebook(cell)
+    page.run_all()
+    for side in ("actual", "predicted"):
+        expect(page.dashboard.locator(f".bs-{side}").get_by_text("class 39")).to_be_visible()

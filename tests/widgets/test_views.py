@@ -26,8 +26,9 @@ def test_the_plot_has_every_curve_and_takes_names_as_text():
         lambda model, batch: {"$\\oops$": squared_error(model, batch), "_other": 0.5}, val=plain_task().train
     )
     figure = bs.open_run(trained(bs.Run(task, epochs=2, batch_size=8)).folder).plot()
-    legends = [[text.get_text() for text in axes.get_legend().get_texts()] for axes in figure.axes[:2]]
-    assert legends == [["loss", "$\\oops$", "_other"], ["val_loss"]]
+    legend = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    assert legend == ["loss", "val_loss", "$\\oops$", "_other", "best checkpoint"]
+    assert [axes.get_title(loc="left") for axes in figure.axes] == ["Loss", "Learning rate"]
     assert figure._repr_png_()[1:4] == b"PNG"
 
 

@@ -1,4 +1,4 @@
-"""Validation metrics: the loss, with accuracy and macro F1 for a classifier, or entity-level F1 for a tagger."""
+"""Validation metrics: the loss, with a classifier's accuracy and macro F1, or a tagger's entity-level F1."""
 
 from collections import Counter
 from dataclasses import dataclass

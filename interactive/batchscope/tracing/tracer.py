@@ -205,7 +205,7 @@ def op_name(func: Any) -> str:
 
 
 def calling_line(frame: FrameType | None) -> SourceLine | None:
-    """The line of the model or the loss that led to this frame, also if it is a watched loop's that is replayed."""
+    """The line of the model or the loss that led to this frame, also in a watched loop's replay."""
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module == "torch.nn.modules.transformer" or not f"{module}.".startswith(_SKIPPED_MODULES):
