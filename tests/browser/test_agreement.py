@@ -86,12 +86,10 @@ def test_calls_and_a_restart_show_at_once(notebook, without):
 
 
 def test_a_kernel_that_dies_in_mid_run_is_not_shown_as_running(notebook):
-    page = notebook(SETUP, "run.train(wait=False)")
-    page.run_all()
+    page = notebook(SETUP + "run.train(wait=False)", "os._exit(1)")
+    page.run_cell(0)
     page.wait_for_points(2)
-    page.page.evaluate(
-        "void jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code: 'os._exit(1)'})"
-    )
+    page.run_cell(1)
     page.expect_state("disconnected")
     expect(page.dashboard.get_by_role("button", name="Pause", include_hidden=True)).to_be_hidden()
 
@@ -120,9 +118,9 @@ def test_quick_clicks_and_a_typed_rate_all_count(notebook, without):
     assert bs.open_run(page.folder / "run").history["lr"].values[start + 4 :][:2].tolist() == [0.01, 0.002]
 
 
-@LEVELS
-def test_a_long_evaluation_has_progress_and_hears_pause(notebook, without):
-    page = notebook(SLOW_EVALUATION, "run.train()", without=without)
+@pytest.mark.parametrize("level", ["canvas", "widgets"])
+def test_a_long_evaluation_has_progress_and_hears_pause(notebook, level):
+    page = notebook(SLOW_EVALUATION, f"bs.set_view({level!r})\nrun.train()")
     page.run_all()
     progress = page.page.locator(".bs-evaluation")
     expect(progress).to_contain_text("evaluating")

@@ -22,9 +22,8 @@ def evaluate(model, batches):
 torch.manual_seed(0)
 x = torch.randn(40, 3)
 data = torch.utils.data.TensorDataset(x, x.sum(1, keepdim=True))
-task = bs.Task(torch.nn.Linear(3, 1), data, loss, val=data, evaluate=evaluate)
-run = bs.Run(task, steps=100, batch_size=4, lr=0.1, folder="first try", findings=False,
-             evaluation=bs.Evaluation(best="val_loss"))
+task = bs.Task(torch.nn.Linear(3, 1), data, loss, val=data, evaluate=evaluate, best=("val_loss", "min"))
+run = bs.Run(task, steps=100, batch_size=4, lr=0.1, folder="first try", findings=False)
 run.train(50)
 run.set(lr=0.05)
 """
@@ -78,7 +77,7 @@ def test_curves_of_any_scale_and_number_can_be_read(notebook):
 def test_the_keyboard_goes_from_the_curve_to_a_sample_and_a_layer(notebook):
     page = notebook(SETUP)
     page.run_all()
-    page.wait_for_points(50)
+    expect(page.loss_chart).to_have_attribute("aria-label", re.compile("a change at step 50"))
     view, keyboard = page.dashboard, page.page.keyboard
     page.loss_chart.focus()
     for key in ("Home", "PageDown", "PageDown", "PageDown"):
@@ -112,7 +111,8 @@ def test_the_input_size_shows_only_once_it_varies(notebook):
     cell = """
 import torch, batchscope as bs
 images = [(torch.rand(3, 16 + 8 * (index > 3), 16), 0) for index in range(8)]
-task = bs.Task(torch.nn.Conv2d(3, 1, 1), images, lambda model, batch: model(batch[0]).mean(), sampler=range(8))
+loss = lambda model, batch: model(batch[0]).mean()
+task = bs.Task(torch.nn.Conv2d(3, 1, 1), images, loss, sampler=range(8))
 run = bs.Run(task, steps=8, batch_size=1, preflight=False)
 run.train(4)
 """
@@ -125,7 +125,11 @@ run.train(4)
 
 
 def test_a_comparison_follows_a_run_that_trains(notebook):
-    other = 'open("hurry", "w").close()\nother = bs.Run(make_task(), steps=8, batch_size=200, folder="旧的")\nother.train()'
+    other = """
+open("hurry", "w").close()
+other = bs.Run(make_task(), steps=8, batch_size=200, folder="旧的")
+other.train()
+"""
     page = notebook(TRAINER, other, 'os.remove("hurry")\nbs.compare(run, other)', "run.train()")
     page.run_all()
     view = page.output(2).locator(".bs-dashboard")

@@ -31,7 +31,7 @@ def test_recorded_losses_belong_to_their_samples_in_each_part():
 
 
 def test_a_loss_for_the_whole_batch_is_split_with_the_current_weights():
-    run = trained(bs.Run(plain_task(lambda *given: squared_error(*given).mean()), epochs=1, batch_size=8))
+    run = trained(bs.Run(plain_task(lambda *given: squared_error(*given).max()), epochs=1, batch_size=8))
     batch = run.batch(0)
     assert batch.losses == pytest.approx(squared_error(run.task.model, batch.data).tolist(), rel=1e-4)
     assert "current weights" in str(batch)

@@ -33,7 +33,7 @@ def test_a_datasets_own_compose_opens_into_its_parts(library):
     run = trained(bs.Run(task, steps=2, batch_size=4))
     reader = run.reader(1, sample=2)
     inside = ["Compose › RandomCrop", "Compose › RandomApply › ColorJitter", "Compose › ToTensor"]
-    assert titles(reader) == ["read", *inside, "read", "collate"]
+    assert titles(reader) == ["read", *inside, "end of read", "collate"]
     assert reader.forward().changes[0].startswith("image: shape 24×24×3 → 16×16×3")
     assert [shown.pictures[0].size for shown in reader.depict()] == [(320, 320)] * 2
     assert_identical(reader.go(stage="ToTensor").stage.after, run.batch(1).data[0][2])

@@ -139,9 +139,9 @@ def test_a_captured_loss_that_differs_from_the_logged_one_is_said_to_be_wrong(lo
     ) as warned:
         run = train(model, over_a_python_number, log_every=log_every)
     assert len(warned) == 1
-    assert "is wrong" in str(run.batch(4))
+    assert "as recorded" in str(run.batch(4))  # which needs no replay of the loss
     assert "is wrong" in str(run.hardest())
-    assert "is wrong" not in str(train(model, over_a_python_number, loss=over_a_python_number).batch(4))
+    assert "is wrong" not in str(train(model, over_a_python_number, loss=over_a_python_number).hardest())
 
 
 def plain(model, batch):

@@ -12,8 +12,7 @@ const PLACEHOLDER = {
 function keepSavedCopyWhole(model) {
   const context = model.widget_manager?.context;
   if (!context?.model?.setMetadata) return;
-  const id = model.get("own_id");
-  context.saveState.connect((_, state) => state === "started" && savePlaceholder(context.model, id));
+  context.saveState.connect((_, state) => state === "started" && savePlaceholder(context.model, model.get("own_id")));
   model.on("msg:custom", ({ outputs }) => outputs && updateOutputs(context.model, outputs));
 }
 

@@ -55,7 +55,10 @@ def bad_initialisation(evidence: Evidence) -> Results:
     layers = {
         name: each for name, each in evidence.model.named_modules() if hasattr(each, "reset_parameters")
     }
-    flaws = {name: flaw for name, layer in layers.items() if (flaw := _flaw_of(evidence, layer))}
+    graph = evidence.graph
+    inputs = (op.data for op in graph.used if op.is_layer)
+    inner = {op.layer for op in graph.before(inputs, lambda op: op.outputs[0].requires_grad) if op.outputs[0].requires_grad}
+    flaws = {name: flaw for name, layer in layers.items() if (flaw := _flaw_of(evidence, layer, name in inner))}
 
     def reset(_: nn.Module) -> None:
         for name in flaws:
@@ -75,14 +78,14 @@ def bad_initialisation(evidence: Evidence) -> Results:
         )
 
 
-def _flaw_of(evidence: Evidence, layer: nn.Module) -> str:
+def _flaw_of(evidence: Evidence, layer: nn.Module, is_inner: bool) -> str:
     own = [each for each in layer.parameters(recurse=False) if each.requires_grad]
     first = [evidence.initial_weights[each].float() for each in own if each in evidence.initial_weights]
     matrices = [each for each in first if each.ndim > 1 and each.numel() >= 8]
     if not matrices or isinstance(layer, nn.Embedding | nn.EmbeddingBag):
         return ""
-    # Small first weights are usual where normalisation makes up for them, as in a Transformer.
-    least = 0.01 if any(op.name in NORMS for op in evidence.graph.used) else 0.1
+    # Small first weights are usual in a head, and where normalisation makes up for them, as in a Transformer.
+    least = 0.01 if not is_inner or any(op.name in NORMS for op in evidence.graph.used) else 0.1
     for weight in matrices:
         size, usual = float(weight.square().mean().sqrt()), weight[0].numel() ** -0.5
         if weight.min() == weight.max():
