@@ -79,22 +79,25 @@ class NotebookPage:
 
     def evaluate_python(self, expression):
         """Returns the `repr` of an expression. The kernel must be free to answer."""
-        script = f"""async (expression) => {{
-            const request = {{code: "", silent: true, user_expressions: {{it: expression}}}};
-            const reply = await {PANEL}.sessionContext.session.kernel.requestExecute(request).done;
-            return reply.content.user_expressions.it;
-        }}"""
-        answer = self.page.evaluate(script, expression)
+        answer = self._request(code="", silent=True, user_expressions={"it": expression})["user_expressions"][
+            "it"
+        ]
         assert answer["status"] == "ok", answer
         return answer["data"]["text/plain"]
 
     def execute(self, code):
-        """Runs code outside any cell, and returns the name of the error that it raised, if any."""
-        script = f"""async (code) => {{
-            const request = {{code, allow_stdin: true, store_history: false, stop_on_error: false}};
-            return (await {PANEL}.sessionContext.session.kernel.requestExecute(request).done).content.ename;
-        }}"""
-        return self.page.evaluate(script, code)
+        """Runs code outside any cell."""
+        reply = self._request(code=code, allow_stdin=True, store_history=False, stop_on_error=False)
+        assert reply["status"] == "ok", reply
+
+    def _request(self, **request):
+        """Sends a request again if the kernel drops it, as it does with those just after a cell has raised."""
+        script = (
+            f"async (it) => (await {PANEL}.sessionContext.session.kernel.requestExecute(it).done).content"
+        )
+        while (reply := self.page.evaluate(script, request))["status"] == "aborted":
+            pass
+        return reply
 
     def press(self, name):
         self.dashboard.get_by_role("button", name=name, exact=True).click()

@@ -103,8 +103,8 @@ def test_the_keyboard_goes_from_the_curve_to_a_sample_and_a_layer(notebook):
     keyboard.press("ArrowDown")
     expect(view.get_by_role("treeitem").nth(1)).to_be_focused()
     expect(view.get_by_role("treeitem").nth(1)).to_have_attribute("aria-selected", "true")
-    keyboard.press("Shift+Enter")  # which is still JupyterLab's
-    expect(page.page.locator(".jp-Notebook .jp-Cell")).to_have_count(2)
+    keyboard.press("Control+Shift+C")  # a shortcut with a modifier is still JupyterLab's
+    expect(page.page.locator("#modal-command-palette")).to_be_visible()
 
 
 def test_the_input_size_shows_only_once_it_varies(notebook):

@@ -125,14 +125,14 @@ class User:
         expect(self.page.prompt(1)).to_have_text("[*]:")
 
     def call_pause(self):
-        assert self.page.execute("run.pause()") is None
+        self.page.execute("run.pause()")
         self.state = "paused"
 
     def call_set(self):
-        assert self.page.execute(f"run.set(lr={self.new_rate()})") is None
+        self.page.execute(f"run.set(lr={self.new_rate()})")
 
     def call_rewind(self):
-        assert self.page.execute(f"run.rewind(lr={self.new_rate()}); run.train(1)") is None
+        self.page.execute(f"run.rewind(lr={self.new_rate()}); run.train(1)")
         self.state = "paused"
 
     def break_a_sample(self):

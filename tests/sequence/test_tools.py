@@ -178,3 +178,14 @@ def test_the_vocabulary_is_the_training_splits_alone():
     tokenise, encode = task.val_transforms
     ids = encode(tokenise(Example("好见World"))).inputs["ids"]
     assert (ids == task.design.words.unknown).tolist() == [False, True, False]
+
+
+def test_a_tagger_that_was_trained_on_chinese_words_is_given_words():
+    sentences = [["明天", "北京", "会", "下雨", "吗"], ["播放", "周杰伦", "的", "歌"]] * 8
+    tags = [["B-time", "B-place", "O", "O", "O"], ["O", "B-artist", "O", "O"]] * 8
+    data = bs.sequence.dataset(sentences, tags)
+    run = trained(bs.Run(bs.sequence.tagger(data, data, hidden=16), epochs=15, batch_size=8, lr=0.02))
+    assert [chip.text for chip in run.ask("明天北京会下雨吗").chips] == sentences[0]
+    model = bs.load_model(run.folder)
+    assert model.predict(["播放周杰伦的歌"]) == model.predict([sentences[1]])
+    assert len(run.history["val_loss"]) == 15

@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import batchscope as bs
+from scenes import small_task
 from toys import plain_task, points, squared_error, trained
 
 
@@ -74,3 +75,41 @@ def test_runs_of_one_name_are_told_apart_and_a_folder_with_none_is_refused():
     assert list(bs.compare([run_of("a/run"), run_of("b/run")]).runs) == ["a/run", "b/run"]
     with pytest.raises(bs.RunFolderError, match="There is no run in"):
         bs.compare("elsewhere")
+
+
+def test_a_comparison_sees_augmentation_pretraining_and_layers():
+    flip = bs.detection.transforms.Flip()
+    plain = trained(bs.Run(small_task(), steps=1, batch_size=4, folder="plain"))
+    flipped = trained(bs.Run(small_task(augment=[flip]), steps=1, batch_size=4, folder="flipped"))
+    torch.save(plain.task.model.state_dict(), "weights.pt")
+    tuned = trained(bs.Run(small_task(pretrained="weights.pt"), steps=1, batch_size=4, folder="tuned"))
+    assert list(bs.compare(plain, flipped).settings) == ["augment"]
+    assert "weights.pt" in bs.compare("plain", tuned).settings["pretrained"]["tuned"]
+
+    (relu := plain_task()).model[1] = torch.nn.ReLU()
+    runs = [
+        trained(bs.Run(task, steps=1, batch_size=8, folder=name))
+        for name, task in dict(a=plain_task(), b=relu).items()
+    ]
+    assert bs.compare(runs).settings == {"layer 1": {"a": "Tanh()", "b": "ReLU()"}}
+
+
+def test_a_comparison_shows_chinese_as_it_is_written():
+    runs = [
+        trained(bs.Run(bs.sequence.classifier(data, data, hidden=4), steps=2, batch_size=2))
+        for data in (bs.sequence.dataset([text, "再见"], ["天气", text]) for text in ("下雨", "晴天"))
+    ]
+    text = repr(bs.compare(runs))
+    assert ("\\u" in text, "晴" in text, "val_loss, last" in text) == (False, True, True)
+
+
+def test_the_best_scores_stand_beside_the_last():
+    scores = {3: 3.0, 6: 1.0, 9: 2.0}
+    task = plain_task(
+        val=points(5), evaluate=lambda model, batches: {"mae": scores[run.step]}, best=("mae", "min")
+    )
+    (run := bs.Run(task, epochs=3, batch_size=8, folder="run", preflight=False)).train()
+    comparison = bs.compare(run)
+    assert (comparison.scores, comparison.best_scores) == ({"mae": {"run": 2.0}}, {"mae": {"run": 1.0}})
+    bs.open_run("run").report("report.html")
+    assert "<td>mae</td><td>2</td><td>1</td>" in Path("report.html").read_text("utf-8")

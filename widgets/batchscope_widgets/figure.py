@@ -51,13 +51,13 @@ def plot(run: BaseRun) -> Plot:
     table = next((each.table for each in run.exhibits if each.table and each.step < run.step), None)
     rows = _rows_of(charts)
     heights = [3.0] + [1.8] * (len(rows) - 1)
+    matrix_height = 0 if not table else 4 if len(table["classes"]) <= _MAX_NUMBERED_CLASSES else 6.5
+    curves: Any = (figure := Plot(figsize=(7, sum(heights) + matrix_height), dpi=100, layout="constrained"))
+    if table:  # in a subfigure, so that its long labels don't narrow the curves
+        curves, matrix = figure.subfigures(2, height_ratios=[sum(heights), matrix_height])
+    panels = curves.subplot_mosaic(rows, height_ratios=heights)
     if table:
-        rows.append(["confusion"] * len(rows[0]))
-        heights.append(4 if len(table["classes"]) <= _MAX_NUMBERED_CLASSES else 6.5)
-    figure = Plot(figsize=(7, sum(heights)), dpi=100, layout="constrained")
-    panels = figure.subplot_mosaic(rows, height_ratios=heights)  # type: ignore[arg-type]
-    if table:
-        _plot_confusion(panels.pop("confusion"), table)
+        _plot_confusion(matrix.add_subplot(), table)
     for chart, axes in panels.items():
         lines = _plot_curves(axes, charts[chart], history)
         _label_chart(axes, chart, lines | (_plot_marks(axes, marks_of(run)) if chart == "loss" else {}))

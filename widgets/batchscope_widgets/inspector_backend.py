@@ -91,7 +91,7 @@ class InspectorBackend:
         return self._on_tree(**details)
 
     def _on_tree(
-        self, values: bool = False, layer: Json | None = None, blame: bool = False, **change: int | None
+        self, values: bool = False, layer: Json | None = None, fault: str = "", **change: int | None
     ) -> Json:
         """Returns the trace's rows. A comparison lasts until `against` is another step, or `None`."""
         if "against" in change:
@@ -102,7 +102,7 @@ class InspectorBackend:
             rows = [replace(row, change="", other=None) for row in trace.rows]
             trace = replace(trace, rows=rows, _against=None)
             self._trace = trace = trace.compare(self._against) if self._against else trace
-        return payloads.tree(trace.with_values() if values and not trace.has_values else trace, layer, blame)
+        return payloads.tree(trace.with_values() if values and not trace.has_values else trace, layer, fault)
 
     def _on_maps(self, row: int, sample: int) -> list[str]:
         return [payloads.data_url(picture) for picture in self._trace.feature_maps(row, sample)]

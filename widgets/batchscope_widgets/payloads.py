@@ -65,13 +65,13 @@ def paginate(items: Sequence[int], page: int, size: int) -> tuple[Sequence[int],
     return items[page * size :][:size], {"page": page, "pages": math.ceil(len(items) / size)}
 
 
-def tree(trace: Trace, layer: Json | None = None, blame: bool = False) -> Json:
+def tree(trace: Trace, layer: Json | None = None, fault: str = "") -> Json:
     """Returns the shape inspector's rows: one for each layer or op of a forward pass.
 
-    The row to select is that of a `layer`, or the one that raised. With `blame`, it is where a fault shows.
+    The row to select is that of a `layer`, or the one that raised. With a `fault`, it is where that shows.
     """
     raised = [f"The pass raised {error_text(trace.error)}"] if trace.error else []
-    against, marked = trace._against, marked_row(trace.rows, layer, blame)
+    against, marked = trace._against, marked_row(trace.rows, layer, fault)
     return {
         **_position(trace._batch),
         "warnings": [*trace.notes, *raised],

@@ -66,7 +66,7 @@ def fault_payload(fault: Fault) -> Json:
         links.append(("Open in the reader", "reader", details))
     if step is not None and fault.stage is None and not is_lethal:
         layer = fault.layer and {"name": fault.layer, "call": 0}
-        details = {"step": step, "layer": layer, "blame": True}
+        details = {"step": step, "layer": layer, "fault": "\n".join([fault.headline, *fault.notes])}
         details |= {"values": True} if fault.kind in ("not_finite", "divergence", "precision") else {}
         details |= {} if fault.compared_step is None else {"against": fault.compared_step}
         links.append(("Open in shapes", "shapes", details))

@@ -39,7 +39,6 @@ def saved(node: Any, name: str) -> Any:
         raise UnreadableError
     value = saved_by(node, name)
     return value.detach() if isinstance(value, Tensor) else _signed(value)
-    return _signed(value) if isinstance(value, int) else value
 
 
 def _loss(function: Callable[..., Tensor], *options: str) -> Callable[[Any], Tensor]:

@@ -15,6 +15,8 @@ def changes(before: Any, after: Any, types: FieldTypes) -> list[str]:
         {field.name: titled for field, titled in zip(fields_of(value), types.summaries(value), strict=True)}
         for value in (before, after)
     )
+    if not old.keys() & new.keys():  # a dataset gives its own transform the image alone
+        old, new = ({field.name: field for field in fields.values()} for fields in (old, new))
     lines = [_change(old[name], field) if name in old else f"new {field}" for name, field in new.items()]
     lines += [f"{field.name} is gone" for name, field in old.items() if name not in new]
     old_boxes, new_boxes = (find_boxes([value], types)[0] for value in (before, after))

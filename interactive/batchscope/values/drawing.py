@@ -50,8 +50,9 @@ def with_boxes(
     layers = list(zip(boxes, captions, colours, strict=True))[::-1]
     for box, _, colour in layers:
         pen.rectangle(box, outline=colour, width=2)
+    has_room = sum(map(bool, captions)) <= _MOST_CAPTIONS * max(side / SIDE, 1) ** 2
     for (left, top, _, _), caption, colour in layers:
-        if caption and len(layers) <= _MOST_CAPTIONS:
+        if caption and has_room:
             tag = _tag(caption, colour)
             picture.paste(tag, (max(min(left, picture.width - tag.width), 0), max(top - tag.height, 0)))
     return picture

@@ -81,6 +81,8 @@ class FieldTypes:
             named["[1]"] = "label"  # and then perhaps the sample's index
 
         def title(name: str) -> str:
+            if parts[name] is sample and self.image(name, sample) is not None:  # as a `Compose` is given it
+                return "image"
             if place := _PLACE.match(name):
                 return named[place[0]] + name[place.end() :]
             return re.sub(r"^\['(.*?)'\]", r"\1", name)

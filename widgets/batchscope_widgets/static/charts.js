@@ -20,12 +20,8 @@ class Charts {
   constructor(curves, signal, axis, { onPick = () => {}, hasOneLegend = false, tools = [] }) {
     Object.assign(this, { curves, axis, onPick, hasOneLegend });
     this.element = el("div", {}, this.#large, this.#options(tools));
-    const redraw = () => this.redraw();
-    curves.addEventListener("change", redraw, { signal });
-    const [resizes, themes] = [new ResizeObserver(redraw), new MutationObserver(redraw)];
-    resizes.observe(this.element);
-    themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "class"] });
-    signal.addEventListener("abort", () => [resizes, themes].forEach((observer) => observer.disconnect()));
+    curves.addEventListener("change", () => this.redraw(), { signal });
+    redrawOnChange(this.element, () => this.redraw(), signal);
   }
 
   select(step) {

@@ -30,7 +30,7 @@ class ConfusionView {
     for (const { actual, count } of cells) totals[actual] += count;
     const square = (cell) => {
       const title = `${cell.title}: ${cell.count}`;
-      const element = button(isSmall ? cell.count : "", () => this.#open(cell), { title, ariaLabel: title, tabIndex: isSmall ? 0 : -1 });
+      const element = button(isSmall ? cell.count : "", () => this.#choose(cell), { title, ariaLabel: title, tabIndex: isSmall ? 0 : -1 });
       const strength = 0.12 + 0.6 * Math.sqrt(cell.count / totals[cell.actual]);
       element.style.background = `rgb(${cell.actual === cell.predicted ? "44 168 107" : "225 87 89"} / ${strength})`;
       element.style.gridArea = `${cell.actual + 1} / ${cell.predicted + 1}`;
@@ -48,8 +48,13 @@ class ConfusionView {
 
   #commonMistakes(cells) {
     const wrong = cells.filter(({ actual, predicted }) => actual !== predicted).sort((a, b) => b.count - a.count);
-    const row = (cell) => [cell.count, link(cell.title, () => this.#open(cell))];
+    const row = (cell) => [cell.count, link(cell.title, () => this.#choose(cell))];
     return table(["", "most common mistakes"], wrong.slice(0, MAX_LISTED).map(row));
+  }
+
+  #choose(cell) {
+    this.#open(cell);
+    this.#examples.scrollIntoView({ block: "nearest" });
   }
 
   #open(cell) {

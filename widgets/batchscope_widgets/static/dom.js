@@ -79,3 +79,11 @@ function placeReadout(readout, x, y) {
   readout.style.left = `${Math.max(x + 12 + width <= right ? x + 12 : x - 12 - width, left)}px`;
   readout.style.top = `${Math.max(Math.min(y, widget.bottom - parent.top - height - 2), widget.top - parent.top)}px`;
 }
+
+/** Calls `draw` when an element's size or the page's theme changes, until `signal` aborts. A canvas follows neither by itself. */
+function redrawOnChange(element, draw, signal) {
+  const [resizes, themes] = [new ResizeObserver(draw), new MutationObserver(draw)];
+  resizes.observe(element);
+  themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "class"] });
+  signal.addEventListener("abort", () => [resizes, themes].forEach((observer) => observer.disconnect()));
+}

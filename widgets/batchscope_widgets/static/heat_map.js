@@ -32,7 +32,7 @@ class HeatMap {
   #keyed = [-1, Infinity]; // the row and the column that the keyboard has moved to
 
   /** `describe` and `onClick` take a row and a column. */
-  constructor(describe, onClick) {
+  constructor(describe, onClick, signal) {
     this.describe = describe;
     this.#canvas.onpointermove = (event) => this.#point(this.#cellAt(event), event.offsetX, event.offsetY);
     this.#canvas.onkeydown = onKeys({
@@ -47,7 +47,7 @@ class HeatMap {
       const cell = this.#cellAt(event);
       if (cell) onClick(...cell);
     };
-    new ResizeObserver(() => this.#draw()).observe(this.#canvas);
+    redrawOnChange(this.#canvas, () => this.#draw(), signal);
   }
 
   /** Each of `rows` has a `name`, and `levels` by column. Those that are `marked` are named first. `usual` is the typical level. */

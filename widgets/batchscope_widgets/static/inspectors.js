@@ -10,8 +10,7 @@ class Inspectors {
   #current = null;
   #canReplay = true;
   #questions = 0;
-  layers = new LayersTab(this);
-  #tabs = { batch: new BatchTab(this), shapes: new ShapesTab(this), reader: new ReaderTab(this), layers: this.layers };
+  #tabs;
   #buttons = {};
   #loaded = new Map(); // for each tab, its place and the kernel's answer
   #revision = null;
@@ -32,7 +31,8 @@ class Inspectors {
   #body = el("div", { className: "bs-tab", role: "tabpanel" });
 
   constructor(model, signal, names = ["batch", "shapes", "reader"], hint = "") {
-    this.kernel = new Kernel(model, signal);
+    [this.kernel, this.layers] = [new Kernel(model, signal), new LayersTab(this, signal)];
+    this.#tabs = { batch: new BatchTab(this), shapes: new ShapesTab(this), reader: new ReaderTab(this), layers: this.layers };
     for (const name of names) {
       const toggle = () => (hint && this.#current === name ? this.#switchTo(null) : this.open(name));
       this.#buttons[name] = button(this.#tabs[name].title, toggle, { role: "tab" });

@@ -27,11 +27,13 @@ class LayersTab {
   #filter = el("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter layers", oninput: () => this.#draw() });
   #legend = div("bs-right bs-faint");
   #nothing = el("div", { className: "bs-faint" }, "No layer has this statistic, or none fits the filter.");
-  #map = new HeatMap((row, column) => this.#describe(row, column), (row, column) => this.#open(row, column));
-  element = el("div", { className: "bs-layers", hidden: true }, this.#summary, this.#worst, this.#choices, div("bs-toolbar", this.#filter, this.#legend), this.#map.element, this.#nothing);
+  #map;
 
-  constructor(inspectors) {
+  constructor(inspectors, signal) {
     this.inspectors = inspectors;
+    this.#map = new HeatMap((row, column) => this.#describe(row, column), (row, column) => this.#open(row, column), signal);
+    const parts = [this.#summary, this.#worst, this.#choices, div("bs-toolbar", this.#filter, this.#legend), this.#map.element, this.#nothing];
+    this.element = el("div", { className: "bs-layers", hidden: true }, ...parts);
   }
 
   load() {

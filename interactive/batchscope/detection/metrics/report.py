@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -222,8 +222,8 @@ class _MistakeGallery(GalleryContent):
             for box in matched.of_kind(kind, self._label(choices))
         ]
         text = [self.count([index], choices, confidence)]
-        if is_enlarged:
-            text += [f"{_SINGULAR[kind]} ({_COLOURS[kind][0]}): {caption}" for _, caption, kind in layers]
+        for kind, group in groupby(layers if is_enlarged else (), key=lambda layer: layer[2]):
+            text.append(f"{_SINGULAR[kind]} ({_COLOURS[kind][0]}): {'; '.join(layer[1] for layer in group)}")
         if self.data is None:
             return Depiction(text=tuple(text))
         boxes = np.array([*(box for box, _, _ in layers), *matched.truth.boxes]).reshape(-1, 4)

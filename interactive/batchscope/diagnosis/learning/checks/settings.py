@@ -57,8 +57,14 @@ def bad_initialisation(evidence: Evidence) -> Results:
     }
     graph = evidence.graph
     inputs = (op.data for op in graph.used if op.is_layer)
-    inner = {op.layer for op in graph.before(inputs, lambda op: op.outputs[0].requires_grad) if op.outputs[0].requires_grad}
-    flaws = {name: flaw for name, layer in layers.items() if (flaw := _flaw_of(evidence, layer, name in inner))}
+    inner = {
+        op.layer
+        for op in graph.before(inputs, lambda op: op.outputs[0].requires_grad)
+        if op.outputs[0].requires_grad
+    }
+    flaws = {
+        name: flaw for name, layer in layers.items() if (flaw := _flaw_of(evidence, layer, name in inner))
+    }
 
     def reset(_: nn.Module) -> None:
         for name in flaws:
