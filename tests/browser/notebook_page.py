@@ -91,7 +91,7 @@ class NotebookPage:
         assert reply["status"] == "ok", reply
 
     def _request(self, **request):
-        """Sends a request again if the kernel drops it, as it does with those just after a cell has raised."""
+        """Sends a request again if the kernel drops it, as it does just after a cell has raised."""
         script = (
             f"async (it) => (await {PANEL}.sessionContext.session.kernel.requestExecute(it).done).content"
         )

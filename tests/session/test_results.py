@@ -89,7 +89,7 @@ def test_a_comparison_sees_augmentation_pretraining_and_layers():
     (relu := plain_task()).model[1] = torch.nn.ReLU()
     runs = [
         trained(bs.Run(task, steps=1, batch_size=8, folder=name))
-        for name, task in dict(a=plain_task(), b=relu).items()
+        for name, task in {"a": plain_task(), "b": relu}.items()
     ]
     assert bs.compare(runs).settings == {"layer 1": {"a": "Tanh()", "b": "ReLU()"}}
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import batchscope as bs
+from batchscope.session.summary import settings_of
 from batchscope.store.events import SkipEvent
 from batchscope.store.folder import FORMAT
 from batchscope.store.journal import Journal
@@ -47,6 +48,15 @@ def test_the_findings_and_layer_statistics_of_format_2_open():
     assert found == [("activation_applied_twice", 19, "1")]
     assert saved.layers().steps.tolist() == [0, 10, 20]
     assert saved.layers()["0"].grad_norm == pytest.approx([9.312e-14, 8.446e-10, 1.785e-8], rel=1e-3, abs=0)
+
+
+def test_the_recorded_losses_best_step_and_description_of_format_2_open():
+    """It is `plain_task` with a mean for its loss, after two epochs. Its checkpoints have been taken out."""
+    saved = bs.open_run(shutil.copytree(FORMATS / "2-with-losses", "old"))
+    details = saved._journal.details(1)
+    assert details.losses_are_from_graph
+    assert details.sample_losses.mean() == pytest.approx(saved.history["loss"].values[1])
+    assert (saved._best_step, settings_of(saved)["parameters"]) == (6, 49)
 
 
 def test_a_newer_format_is_refused():

@@ -23,7 +23,7 @@ from batchscope_widgets.inspector_backend import InspectorBackend, RunBackend
 from batchscope_widgets.plain.panels import PlainComparisonPanel, PlainInspectorPanel
 from batchscope_widgets.status import exhibits_of, fault_payload
 from photos import photo_task, write_photos
-from scenes import CLASSES, scene, voc_object, write, write_pair, write_voc
+from scenes import CLASSES, voc_object, write, write_pair, write_voc
 from toys import noisy_run, plain_task, points, squared_error, trained
 from widgets.plain_widgets import all_named, html_of, named
 

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import struct
+from binascii import b2a_base64
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ class StepDetails:
     def _losses_text(self) -> str:
         if (losses := self.completed().sample_losses) is None:
             return "null"
-        return f'"{base64.b64encode(losses.astype(_LOSS, copy=False).tobytes()).decode()}"'
+        return f'"{b2a_base64(np.ascontiguousarray(losses, _LOSS).data, newline=False).decode()}"'
 
 
 class Journal:

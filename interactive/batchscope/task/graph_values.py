@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..utils.torch_private import has_unpack_hook, output_shape, saved_by, saved_getter
+from ..utils.torch_private import has_unpack_hook, nll_loss_kernel, output_shape, saved_by, saved_getter
 
 NONE, MEAN, SUM = 0, 1, 2  # as a loss's node saves its `reduction`
 VIEWS = ("View", "UnsafeView", "ReshapeAlias", "Squeeze", "Unsqueeze")
@@ -48,13 +48,15 @@ def _loss(function: Callable[..., Tensor], *options: str) -> Callable[[Any], Ten
     def unreduced(node: Any) -> Tensor:
         if has_unpack_hook(node):
             raise UnreadableError
-        return function(*arguments(node)).data
+        outputs, *others = arguments(node)
+        values = function(outputs.data, *others)  # recording a graph would take as long as the kernel
+        return values.data if values.requires_grad else values
 
     return unreduced
 
 
 def _nll(outputs: Tensor, targets: Tensor, weight: Tensor | None, ignored: int) -> Tensor:
-    return F.nll_loss(outputs, targets, weight, ignore_index=_signed(ignored), reduction="none")
+    return nll_loss_kernel(outputs, targets, weight, NONE, _signed(ignored))
 
 
 # The losses that are one node each, computed again without their reduction.

@@ -8,7 +8,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..utils.errors import logger
@@ -72,15 +74,21 @@ def losses_by_sample(losses: Losses, samples: int) -> Tensor | None:
     return values
 
 
-def outer_factors(loss: Tensor) -> list[Any]:
+def outer_factors(node: Any) -> list[Any]:
     """Returns the constants by which a loop has last scaled its loss, as for accumulation, the last first."""
-    factors, node = [], loss.grad_fn
+    factors = []
     while node is not None and (scaling := _scaling_of(node)):
         op, (node, constant) = op_of(node), scaling
         if op == "Div" and _is_a_sum(node):  # that is what makes it a mean
             break
         factors.append(constant if op == "Mul" else 1 / constant)
     return factors
+
+
+def as_float32(losses: Tensor) -> NDArray[np.float32]:
+    """Copies losses to the host. `numpy(force=True)` takes four ops even where it has nothing to do."""
+    is_ready = losses.is_cpu and losses.dtype == torch.float32 and not losses.requires_grad
+    return losses.numpy() if is_ready else losses.float().numpy(force=True)
 
 
 def _split_terms(loss: Tensor, samples: int) -> Tensor:

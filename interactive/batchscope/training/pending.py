@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..optim.loss_accumulator import LR
 from ..optim.train_step import StepOutput
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
+from ..task.sample_losses import as_float32
 
 
 @dataclass
@@ -34,7 +36,7 @@ class PendingStep:
         record, losses = self.partial_record, self.output.sample_losses
         record.numbers = {key: float(value) for key, value in self.output.numbers.items()} | record.numbers
         if losses is not None:
-            record.details.read_losses = lambda: losses.float().numpy(force=True)
+            record.details.read_losses = partial(as_float32, losses)
             record.details.losses_are_from_graph = self.output.losses_are_from_graph
         return record
 

@@ -109,6 +109,9 @@ def has_unpack_hook(node: Any, name: str = "self") -> bool:
     return getattr(getattr(node, "_raw_saved_" + name, None), "unpack_hook", None) is not None
 
 
+# What `F.nll_loss` ends by calling. Its Python would take as long as the kernel.
+nll_loss_kernel: Any = getattr(torch._C._nn, "nll_loss_nd", torch.ops.aten.nll_loss_nd)
+
 _RUN_BACKWARD = "_engine_run_backward"
 _backward_listeners: list[Callable[[Any], object]] = []
 _while_observing_backward = ExitStack()

@@ -1,7 +1,6 @@
 """Reads each sample's loss as a watched loop calls `backward()`, and scales it as the loss that is logged."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import truediv
@@ -11,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..task.sample_losses import outer_factors, read_sample_losses
+from ..task.sample_losses import as_float32, outer_factors, read_sample_losses
 
 
-@dataclass
+@dataclass(slots=True)
 class BackwardLosses:
     """Each sample's part of the scalar from which a backward pass started, and its last scalings."""
 
@@ -28,28 +27,28 @@ class BackwardLosses:
         return list(accumulate((abs(float(each)) or 1.0 for each in self.factors), truediv, initial=1.0))
 
     def scaled(self, scale: float) -> NDArray[np.float32]:
-        values = self.by_sample.float().numpy(force=True)
-        return values if scale == 1 else values * np.float32(scale)
+        return as_float32(self.by_sample) * np.float32(scale)
 
 
 def read_backward(loss: Tensor, samples: int) -> BackwardLosses | None:
-    by_sample = read_sample_losses(loss, samples)
-    if by_sample is None:
+    # Most losses are not scaled, and in a step's cold caches a call that finds nothing is felt too.
+    factors = outer_factors(root) if (root := loss.grad_fn) and root.name()[:3] in ("Mul", "Div") else []
+    if (by_sample := read_sample_losses(loss, samples)) is None:
         return None
-    factors = outer_factors(loss)
     return BackwardLosses(by_sample, factors, loss.detach() if factors else None)
 
 
 def losses_as_logged(passes: list[BackwardLosses | None], logged: float | None) -> NDArray[np.float32] | None:
     """Returns the samples' losses in the pass that was of the logged loss, or else in a step's only pass."""
     only = passes[0] if len(passes) == 1 else None
-    with suppress(RuntimeError):  # after a device-side assert, nothing can be read from the device
+    try:
         if only and not only.factors:
-            return only.scaled(1)
+            return as_float32(only.by_sample)
         for each in filter(None, passes if logged is not None else ()):
             total = float(each.by_sample.mean() if each.total is None else each.total)
             for scale in each.scales:
                 if math.isclose(total * scale, logged or 0.0, rel_tol=0.01):
                     return each.scaled(scale)
         return only.scaled(only.scales[-1]) if only else None
-    return None
+    except RuntimeError:  # after a device-side assert, nothing can be read from the device
+        return None
