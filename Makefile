@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-LOWEST := $(CURDIR)/.venv-lowest
+OLDEST_PYTHON := 3.10
+NEWEST_PYTHON := 3.14
 UNIT := -n auto --maxprocesses 4 --dist worksteal --ignore tests/browser
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab demo test lint unit lowest freeze healthy checks-page
+.PHONY: lab demo test lint unit lowest newest spawned freeze healthy checks-page
 
 lab: .venv/lab.installed
 	jupyter lab notebooks/01-train-yolov3.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
@@ -24,8 +25,12 @@ lint: .venv/test.installed
 unit: .venv/test.installed
 	pytest $(UNIT)
 
-lowest: .venv-lowest/installed
-	PATH="$(LOWEST)/bin:$$PATH" $(LOWEST)/bin/pytest $(UNIT) $(PYTEST_FLAGS)
+lowest newest: %: .venv-%/installed
+	PATH="$(CURDIR)/.venv-$@/bin:$$PATH" .venv-$@/bin/python -m pytest $(UNIT) $(PYTEST_FLAGS)
+
+# Workers start as they do on Windows and macOS.
+spawned: .venv/test.installed
+	BATCHSCOPE_START_METHOD=spawn pytest $(UNIT) $(PYTEST_FLAGS)
 
 healthy: .venv/test.installed
 	BATCHSCOPE_SEEDS=3 pytest $(UNIT) tests/diagnosis/learning/test_healthy.py
@@ -52,9 +57,14 @@ freeze: .venv/test.installed
 	touch $@
 
 .venv-lowest/installed: pyproject.toml tests/lowest.py
-	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv --upgrade-deps $(LOWEST)
-	$(LOWEST)/bin/python tests/lowest.py > $(LOWEST)/requirements.txt
-	$(LOWEST)/bin/python -m pip install -r $(LOWEST)/requirements.txt -e .
+	test -x $(@D)/bin/python || micromamba create -y -p $(CURDIR)/$(@D) -c conda-forge python=$(OLDEST_PYTHON) pip tomli
+	$(@D)/bin/python tests/lowest.py > $(@D)/requirements.txt
+	$(@D)/bin/python -m pip install -r $(@D)/requirements.txt -e .
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	test -x $(@D)/bin/python || micromamba create -y -p $(CURDIR)/$(@D) -c conda-forge python=$(NEWEST_PYTHON) pip
+	$(@D)/bin/python -m pip install -e '.[lab,demo,test]'
 	touch $@
 
 include tests/browser/rules.mk benchmarks/rules.mk

@@ -9,6 +9,7 @@ OpenCV 5 has no such reader, so it needs an environment of its own:
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +115,7 @@ def main() -> None:
             theirs = np.load(f"{stem}.npy")  # centre and sides as shares, objectness, scores
             options = {"backbone": describe.__name__, "classes": list(map(str, range(CLASSES)))}
             model = bs.detection.yolov3(data, pretrained=f"{stem}.weights", **options).model.eval()
+            model.set_design(replace(model.design, darknet_eps=1e-6))  # OpenCV's, where Darknet has 1e-5
             (raw,) = model(images)
             starts, ends = (model.grid(images).boxes(raw) / SIZE).split(2, dim=1)
             objectness = raw[:, 4:5].sigmoid()

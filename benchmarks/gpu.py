@@ -7,14 +7,16 @@ It needs only torch, torchvision, NumPy and Pillow, takes batchscope from this t
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parents[1] / "interactive"))
 sys.path.insert(1, str(Path(__file__).parents[1] / "widgets"))
 
 import torch
-from speed import generated, on_device
-from speed.lines import HEAD
+from speed.lines import HEAD, ResultRow, figure
+
+from batchscope.gpu_check import jobs, speed
 
 
 def main() -> None:
@@ -31,9 +33,26 @@ def main() -> None:
     name = torch.cuda.get_device_name(options.device) if is_cuda else options.device
     print(f"{name}; torch {torch.__version__}.\n\n{HEAD}", flush=True)
     seconds = 0 if options.tiny else 100
-    for job in generated.jobs(options.tiny):
-        for line in on_device.measure(job, options.device, options.precision, options.workers, seconds):
-            print(line, flush=True)
+    for job in jobs.jobs(options.tiny):
+        speeds = speed.measure(job, options.device, options.precision, options.workers, seconds)
+        print(*rows(f"{job.name}, batch {job.batch_size}, {speeds.precision}", speeds), sep="\n", flush=True)
+
+
+def rows(name: str, speeds: speed.Speeds) -> list[ResultRow]:
+    ours, bare = figure(speeds.ours, "samples/s"), figure(speeds.bare, "samples/s")
+    note = f"{speed.BARE_LOOP} The host waited for data for {speeds.waiting:.0%} of the time at most."
+    counted, waits = speeds.waits is not None, speeds.waits or Counter()
+    places = " ".join(f"{place}: {count}." for place, count in waits.most_common(3))
+    return [
+        ResultRow(name, ours, f"Bare loop {bare}", speeds.ratios, least=speed.TARGET, note=note),
+        ResultRow(
+            f"{name}: synchronising calls in a step",
+            results=[waits.total() / 10] if counted else (),
+            unit="calls",
+            most=0,
+            note=places if counted else "Only CUDA counts them.",
+        ),
+    ]
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import random
 from pathlib import Path
@@ -11,6 +12,8 @@ import error_log
 
 error_log.install()
 
+GPUS = {"cuda": torch.cuda, "mps": torch.backends.mps}
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -22,20 +25,49 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+if method := os.environ.get("BATCHSCOPE_START_METHOD"):
+    multiprocessing.set_start_method(method, force=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=GPUS, help="run every test on this kind of GPU, real or simulated")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("devices"):
+        metafunc.parametrize("gpu", marker.args or ("cpu", *GPUS), indirect=True)
+
+
 @pytest.fixture(autouse=True)
-def _on_its_own(tmp_path, monkeypatch, request):
-    """Each test works in an empty folder, from one seed, and on the CPU unless it is marked `cuda`."""
+def gpu(request, monkeypatch):
+    """Makes `device="auto"` the CPU or, in a test that is marked `devices`, each kind of device in turn.
+
+    A GPU is real if there is one, unless the test is marked `simulated`. This gives the simulation, if any.
+    """
+    is_for_cuda = request.node.get_closest_marker("cuda")
+    kind = getattr(request, "param", "cuda" if is_for_cuda else request.config.getoption("device") or "cpu")
+    monkeypatch.setattr("batchscope.task.device._gpu", lambda: None if kind == "cpu" else kind)
+    monkeypatch.setattr("batchscope.task.device._nvidia_card_present", lambda: False)
+    if kind == "cpu" or (GPUS[kind].is_available() and not request.node.get_closest_marker("simulated")):
+        yield None
+    elif is_for_cuda or (kind == "cuda" and torch.cuda.is_available()):
+        pytest.skip("needs a CUDA GPU" if is_for_cuda else "CUDA is simulated only where there is none")
+    else:
+        from simulated_gpu import simulate
+
+        with simulate(kind) as simulated:
+            yield simulated
+
+
+@pytest.fixture(autouse=True)
+def _on_its_own(tmp_path, monkeypatch):
+    """Each test works in an empty folder, and from one seed."""
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("batchscope.detection.folders.archives.user_cache_path", lambda _: tmp_path / "cache")
     torch.set_num_threads(1)
-    if request.node.get_closest_marker("cuda") is None:
-        monkeypatch.setattr("batchscope.task.device._gpu", lambda: None)
-        monkeypatch.setattr("batchscope.task.device._nvidia_card_present", lambda: False)
-    elif not torch.cuda.is_available():
-        pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,9 @@
 """Prints the requirements of `make lowest`: every lower bound in pyproject.toml, as an exact version."""
 
 import re
-import tomllib
 from pathlib import Path
+
+import tomli
 
 # The oldest kernel that hosts are known to run. The engine needs neither, so pyproject.toml has no bound.
 KERNEL = ["ipykernel>=6.17", "ipython>=7.34"]
@@ -19,7 +20,7 @@ LEFT_OUT = {
 
 
 def requirements() -> list[str]:
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
+    project = tomli.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
     extras = [line for extra in EXTRAS for line in project["optional-dependencies"][extra]]
     lines = {*project["dependencies"], *extras, *KERNEL, *CAPS}
     return sorted(line.replace(">=", "==") for line in lines if re.split("[<>=]", line)[0] not in LEFT_OUT)

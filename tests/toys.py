@@ -25,6 +25,23 @@ def squared_error(model, batch):
     return F.mse_loss(model(batch[0])[:, 0], batch[1], reduction="none")
 
 
+class Fp16Gradient(torch.autograd.Function):
+    """Rounds a gradient as an fp16 layer does, also on the simulated device, which has no autocast."""
+
+    @staticmethod
+    def forward(_, values):
+        return values.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        return gradient.half().to(gradient.dtype)
+
+
+def steep(model, batch):
+    """A loss whose first steps overflow under fp16's loss scaling."""
+    return 20 * (Fp16Gradient.apply(model(batch[0])[:, 0].float()) - batch[1]).square().mean()
+
+
 def seeded(build):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

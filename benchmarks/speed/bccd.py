@@ -10,7 +10,8 @@ SIZE, BATCH = 320, 8
 
 
 def load(setting: Setting, split: str, **options):
-    with warnings.catch_warnings(action="ignore", category=bs.BatchscopeWarning):  # about two empty boxes
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bs.BatchscopeWarning)  # about two empty boxes
         return bs.detection.load(setting.data_at("bccd/BCCD"), split, **options)
 
 

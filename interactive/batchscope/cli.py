@@ -1,4 +1,4 @@
-"""The `batchscope` command. It imports no torch, so it also serves those who train with something else."""
+"""The `batchscope` command. Only `check-gpu` imports torch, so it also serves those who train without."""
 
 import argparse
 import sys
@@ -34,8 +34,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     status.add_argument("folder", type=Path)
     status.add_argument("--all", action="store_true", help=f"list more than {_MAX_RANKS} ranks")
     commands.add_parser("doctor", help="check that the libraries, the GPU and the machine work together")
+    gpu = commands.add_parser("check-gpu", help="train, fail and resume on your GPU, and time it")
+    gpu.add_argument("--device", default="auto", help="such as cuda:1 or mps")
+    gpu.add_argument("--quick", action="store_true", help="use tiny models, whose speed says nothing")
     options = parser.parse_args(arguments)
-    handlers = {"check": check.run, "explain": _explain, "status": _status, "doctor": _doctor}
+    handlers = {
+        "check": check.run,
+        "explain": _explain,
+        "status": _status,
+        "doctor": _doctor,
+        "check-gpu": _check_gpu,
+    }
     try:
         text, is_wrong = handlers[options.command](options)
     except (ValueError, OSError) as error:
@@ -70,3 +79,11 @@ def _status(options: argparse.Namespace) -> CommandResult:
 def _doctor(_options: argparse.Namespace) -> CommandResult:
     report = doctor()
     return str(report), any(fault.severity == "error" for fault in report.faults)
+
+
+def _check_gpu(options: argparse.Namespace) -> CommandResult:
+    from .gpu_check.report import check_gpu
+
+    return check_gpu(
+        options.device, options.quick, lambda name: print(f"Checking {name}...", file=sys.stderr)
+    )

@@ -12,6 +12,7 @@ import torch
 
 import batchscope as bs
 from batchscope.detection.yolo.backbones import Timm
+from batchscope.gpu_check.jobs import Darknet53
 from scenes import CLASSES, scene, write
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -50,8 +51,6 @@ def test_the_gpu_benchmark_runs_with_few_libraries():
 
 
 def test_its_backbone_has_the_layers_of_the_built_in_one():
-    from speed.generated import Darknet53
-
     with torch.device("meta"):
         images, pair = torch.empty(2, 3, 64, 64), (Darknet53(1), Timm("darknet53", 64, download=False))
     ours, theirs = ([each.shape for each in (*net.parameters(), *net(images))] for net in pair)

@@ -103,6 +103,11 @@ def test_the_keyboard_goes_from_the_curve_to_a_sample_and_a_layer(notebook):
     keyboard.press("ArrowDown")
     expect(view.get_by_role("treeitem").nth(1)).to_be_focused()
     expect(view.get_by_role("treeitem").nth(1)).to_have_attribute("aria-selected", "true")
+    keyboard.press("Shift+Tab")
+    expect(view.get_by_role("treeitem").nth(1)).not_to_be_focused()
+    view.get_by_role("searchbox").press_sequentially("Linear")
+    view.get_by_role("searchbox").press("Shift+A")
+    expect(view.get_by_role("searchbox")).to_have_value("LinearA")
     keyboard.press("Control+Shift+C")  # a shortcut with a modifier is still JupyterLab's
     expect(page.page.locator("#modal-command-palette")).to_be_visible()
 

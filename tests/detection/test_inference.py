@@ -105,6 +105,26 @@ def darknet_file(name, count):
     return name
 
 
+def test_darknets_weights_get_its_epsilon_but_a_run_that_began_with_another_keeps_that():
+    def epsilons(model):
+        return {layer.eps for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)}
+
+    def build():
+        task = small_task(width=1, pretrained=darknet_file("yolov3-tiny.conv.15", 7_743_344))
+        return task, lambda: bs.Run(task, steps=1, batch_size=2, folder="run", resume=True)
+
+    task, start = build()
+    assert epsilons(task.model) == {1e-5}
+    earlier = {name: value for name, value in task.describe().items() if name != "darknet_eps"}
+    task.describe = lambda: earlier
+    start()._training.checkpointer.save()
+    assert epsilons(bs.load_model("run").model) == {1e-6}
+    assert epsilons(small_task(width=None, pretrained="run").model) == {1e-6}
+    for _ in range(2):
+        (run := build()[1]())._training.checkpointer.save()
+        assert epsilons(run.task.model) == {1e-6}
+
+
 def test_darknets_weights_for_other_classes_or_a_backbone_alone():
     whole = 8_858_734  # the published file's 35,434,956 bytes, less the header
     task = small_task(width=1, pretrained=darknet_file("coco.weights", whole))

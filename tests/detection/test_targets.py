@@ -6,11 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torchvision.ops import box_iou, generalized_box_iou
+from torchvision.ops import box_area, box_iou, generalized_box_iou
 
 from batchscope.detection.batches import Batch
 from batchscope.detection.yolo.grid import Grid
-from batchscope.detection.yolo.iou import generalised_iou, overlap_with
+from batchscope.detection.yolo.iou import giou_loss, overlap_margins
 from batchscope.detection.yolo.loss import YoloLoss
 from batchscope.detection.yolo.targets import build_targets
 
@@ -19,8 +19,8 @@ ANCHORS = [(4, 5), (6, 12), (13, 9), (12, 24), (25, 18), (24, 47), (46, 36), (62
 GRID = Grid(WIDTH, HEIGHT, STRIDES, torch.tensor(ANCHORS))
 
 
-def iou(first, second):
-    return overlap_with(first, second, crowd=torch.tensor(False))
+def centres_and_sides(boxes):
+    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
 
 
 def along(side):
@@ -100,7 +100,7 @@ def test_a_near_miss_in_another_slot_is_ignored_above_the_threshold(weight, igno
     raw, targets = perfect(batch)
     next_cell = targets.slots[0, 0, 4] + 3
     raw[0, next_cell, :5] = torch.tensor([-1.5, 1.0, 0.0, 0.0, 5.0])
-    assert 0.5 < iou(GRID.boxes(raw)[0, next_cell], batch.boxes[0, 0]) < 0.9
+    assert 0.5 < box_iou(GRID.boxes(raw)[0, next_cell, None], batch.boxes[0]) < 0.9
     assert (YoloLoss(ignore_above).terms(raw, batch, GRID)["obj"] > 1) == penalised
 
 
@@ -115,5 +115,11 @@ def test_boxes_with_no_area_and_wild_predictions_give_finite_gradients():
 @given(st.lists(CENTRED, min_size=2, max_size=6))
 def test_overlaps_agree_with_torchvision(centred):
     boxes = torch.tensor([corners(*box) for box in centred])
-    torch.testing.assert_close(iou(boxes[:, None], boxes), box_iou(boxes, boxes))
-    torch.testing.assert_close(generalised_iou(boxes[:, None], boxes), generalized_box_iou(boxes, boxes))
+    areas, no_crowd = box_area(boxes), torch.zeros(len(boxes), 1, dtype=torch.bool)
+    each = centres_and_sides(
+        boxes.expand(len(boxes), -1, -1)
+    )  # an image for each box, with all as predictions
+    is_near = overlap_margins(each, boxes[:, None], areas[:, None], no_crowd, 0.3137) > 0
+    assert torch.equal(is_near, box_iou(boxes, boxes) > 0.3137)
+    misfits = giou_loss(each, centres_and_sides(boxes[:, None]), areas[:, None])
+    torch.testing.assert_close(1 - misfits, generalized_box_iou(boxes, boxes))

@@ -1,6 +1,7 @@
 """A step that fails leaves the run unharmed, and able to try again."""
 
 import errno
+import time
 
 import pytest
 import torch
@@ -28,28 +29,7 @@ def raising_backwards(losses):
     return losses
 
 
-class LateEvent:
-    """A CUDA event that has happened once two later ones have been made."""
-
-    made = waited_for = 0
-
-    def __init__(self):
-        self.number = LateEvent.made = LateEvent.made + 1
-
-    def synchronize(self):
-        LateEvent.waited_for = self.number
-
-    def query(self):
-        return self.number <= max(LateEvent.made - 2, LateEvent.waited_for)
-
-
-def send_late(steps):
-    event = LateEvent()
-    for step in steps:
-        step.arrival = step.arrival or event
-
-
-@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.devices
 @pytest.mark.parametrize(
     ("spoil", "headline"),
     [
@@ -59,23 +39,12 @@ def send_late(steps):
         (lambda losses: losses + (losses * 0).sqrt(), "a gradient is not finite"),
     ],
 )
-def test_a_failed_step_is_not_applied_and_a_retry_ends_as_if_it_never_failed(
-    spoil, headline, is_async, monkeypatch
-):
-    if is_async:
-        monkeypatch.setattr("batchscope.training.pending.copy_to_host", send_late)
-        monkeypatch.setattr("batchscope.session.session._POLL_SECONDS", 0)
+def test_a_failed_step_is_not_applied_and_a_retry_ends_as_if_it_never_failed(spoil, headline, monkeypatch):
+    monkeypatch.setattr("batchscope.session.session._POLL_SECONDS", 0)
 
     def build(loss):
-        run = noisy_run(
-            noisy_task(loss),
-            tuned=True,
-            precision="fp32",
-            preflight=False,
-            evaluation=bs.Evaluation(every=100),
-        )
-        run._training.train_step.is_async = is_async  # as on a GPU, where results are read late
-        return run
+        options = {"tuned": True, "precision": "fp32", "preflight": False}
+        return noisy_run(noisy_task(loss), evaluation=bs.Evaluation(every=100), **options)
 
     def loss(model, batch):
         losses = squared_error(model, batch)
@@ -156,3 +125,18 @@ def test_a_loss_of_the_wrong_form_is_explained(result, message):
     run = bs.Run(plain_task(lambda model, batch: result(model(batch[0]))), steps=1, batch_size=8)
     with pytest.raises(bs.TrainingError, match=message):
         run.train()
+
+
+@pytest.mark.parametrize("broken", ["loss", "evaluate"])
+def test_a_slow_first_pass_costs_preflight_neither_the_real_error_nor_its_checks(broken, monkeypatch):
+    monkeypatch.setattr("batchscope.training.recovery._PREFLIGHT_SECONDS", 1.0)
+    delays = [1.2]
+
+    def loss(model, batch):
+        time.sleep(delays.pop() if delays else 0)
+        return squared_error(model, batch) if broken != "loss" else {}["boom"]
+
+    run = bs.Run(plain_task(loss, val=points(), evaluate=lambda *_: {}["boom"]), epochs=1, batch_size=8)
+    with pytest.raises(bs.TrainingError, match="KeyError: 'boom'"):
+        run.train()
+    assert run.step == 0

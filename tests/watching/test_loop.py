@@ -142,7 +142,8 @@ def test_the_bad_sample_is_named(flaw, workers, said, at):
     assert all(value.isfinite().all() for value in model.state_dict().values())
     saved = bs.open_run("run", bs.Task(model, Pictures(flaw, at=at), lambda *_: 0.0))
     assert (saved.fault, saved.step) == (fault, at // 8)
-    with warnings.catch_warnings(action="ignore"):  # of the stage that fails
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the stage that fails
         assert fault.samples[0] in saved.batch().samples
 
 

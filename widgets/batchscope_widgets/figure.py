@@ -54,7 +54,9 @@ def plot(run: BaseRun) -> Plot:
     matrix_height = 0 if not table else 4 if len(table["classes"]) <= _MAX_NUMBERED_CLASSES else 6.5
     curves: Any = (figure := Plot(figsize=(7, sum(heights) + matrix_height), dpi=100, layout="constrained"))
     if table:  # in a subfigure, so that its long labels don't narrow the curves
-        curves, matrix = np.ravel(figure.subfigures(2, height_ratios=[sum(heights), matrix_height]))  # type: ignore[call-overload]
+        curves, matrix = figure.subfigures(
+            2, 1, squeeze=False, height_ratios=[sum(heights), matrix_height]
+        ).flat
     panels = curves.subplot_mosaic(rows, height_ratios=heights)
     if table:
         _plot_confusion(matrix.add_subplot(), table)

@@ -24,7 +24,11 @@ def status_of(run: BaseRun) -> Json:
         facts.append((f"{progress.waiting_share:.0%}", "waiting for data"))
     if progress.memory is not None:
         facts.append((f"{progress.memory / 2**30:.1f} GB", "memory"))
-    news = [progress.doing.capitalize() + "…"] if progress.doing else [skipped_text(run), *run._caveats]
+    news = (
+        [progress.doing.capitalize() + "…"]
+        if progress.doing
+        else [skipped_text(run), progress.advice, *run._caveats]
+    )
     return {
         "state": progress.state,
         "name": printable(run.folder.name),

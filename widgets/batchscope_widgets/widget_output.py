@@ -6,6 +6,7 @@ canvas's place, until a canvas does report. While neither has, the picture benea
 """
 
 import math
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,8 @@ import ipywidgets
 from .main_thread import call_later, is_main_thread
 from .outputs import BLANK, Bundle, Output
 
-_GRACE = 1.5  # seconds by which a canvas may report later than a plain widget
+# The seconds by which a canvas may report later than a plain widget. Colab and VS Code get it from a CDN.
+_GRACE = 15 if {"COLAB_RELEASE_TAG", "VSCODE_PID"} & os.environ.keys() else 1.5
 
 
 class FrontEnd:

@@ -1,5 +1,6 @@
 """The base class of the callbacks, which opens and closes a watched loop for each training."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +47,9 @@ class WatchCallback:
         except TrainingError as diagnosed:
             if error is None:
                 raise
-            error.add_note(f"\n{diagnosed.fault}")
+            vars(error).setdefault("__notes__", []).append(f"\n{diagnosed.fault}")
+            if not hasattr(error, "add_note"):  # Python 3.10 prints no notes
+                print(diagnosed.fault, file=sys.stderr)
             vars(error)["_render_traceback_"] = diagnosed._render_traceback_
 
     def __getstate__(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Lightning(WatchCallback, Callback):
             most_steps = trainer.max_steps * trainer.accumulate_grad_batches
             steps_left = min(
                 epochs_left * trainer.num_training_batches if epochs_left > 0 else math.inf,
-                most_steps - loop.session.step if most_steps > 0 else math.inf,
+                most_steps - loop.step if most_steps > 0 else math.inf,
             )
             loop.begin_epoch(int(steps_left) if steps_left < math.inf else None)
 

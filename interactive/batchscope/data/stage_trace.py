@@ -1,6 +1,5 @@
 """Traces a sample through the transforms, and records each stage's input, output and time."""
 
-import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -144,7 +143,7 @@ class StageTracer(RestoringBatchBuilder):
         self._calls += 1
         self._running.append(stage := _RunningStage(record, time.perf_counter()))
         try:
-            result = self._callers.get(record.call, operator.call)(call)
+            result = self._callers[record.call](call) if record.call in self._callers else call()
         except Exception as error:
             self._close(stage, None, error.__cause__ if isinstance(error, ReadError) else error)
             raise

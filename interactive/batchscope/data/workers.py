@@ -20,6 +20,7 @@ from ..utils import heartbeat, torch_private
 from ..utils.pickling import CloudPickled, PortableError
 from ..utils.pytree import tree_map
 from ..utils.resources import memory_text
+from ..utils.transfers import pinned
 from ..utils.watchdog import Watchdog, end_for_hanging
 from .reader import MicroBatch, Reader, ReadError
 from .sampler import BatchSpec
@@ -136,22 +137,6 @@ class WorkerPool:
                 raise WorkerLostError(record, worker.exitcode, memory_text()) from None
 
 
-def can_start_workers_by_default() -> bool:
-    """Whether workers may be started when the user has not asked for them.
-
-    Without fork, a worker runs the user's script again, which few scripts expect.
-    """
-    if multiprocessing.current_process().daemon:
-        return False
-    return forks() or not hasattr(sys.modules["__main__"], "__file__")
-
-
-def forks() -> bool:
-    """Whether new processes are started with fork."""
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    return method == "fork"
-
-
 @dataclass
 class WorkerResult:
     """A worker's micro-batches, or its error.
@@ -170,7 +155,7 @@ class WorkerResult:
 
     def pin_memory(self) -> "WorkerResult":
         for part in self.parts:
-            part.data = tree_map(lambda leaf: getattr(leaf, "pin_memory", lambda: leaf)(), part.data)
+            part.data = tree_map(pinned, part.data)
         return self
 
 

@@ -15,8 +15,9 @@ from ..data.sampler import sequential_specs
 from ..task.schedules import Cosine
 from ..task.task import Task, map_style, validation_reader
 from ..utils.display import views
+from ..utils.transfers import HostCopy
 from ..values import drawing
-from .batches import unbatch
+from .batches import TensorSample, unbatch, without_pixels
 from .checks.box_statistics import AnchorConfig
 from .labels import check_same_classes, classes_of
 from .predictions import Detections, ImageRef
@@ -56,18 +57,14 @@ class DetectionTask(Task):
 
     def truths_and_predictions(self, model: Any, batch: Any) -> Iterator[tuple[GroundTruth, Detections]]:
         """Yields each image's ground truth and predictions, in the pixels of the original image."""
-        for sample, found in zip(unbatch(batch), self.detect(model, batch), strict=True):
+        for sample, found in self._detected(model, batch, without_pixels(batch)):
             boxes, labels, weights, crowd, frame = (column.numpy(force=True) for column in sample[1:])
             boxes, size = undo_letterbox(boxes, frame), (sample.image.shape[2], sample.image.shape[1])
             truth = GroundTruth(boxes, labels, weights == 0, crowd, sides(boxes).prod(axis=1), size)
             yield truth, replace(found, boxes=undo_letterbox(found.boxes, frame))
 
     def preview(self, batches: Iterable[Any]) -> Mapping[str, Any]:
-        pairs = (
-            pair
-            for batch in batches
-            for pair in zip(unbatch(batch), self.detect(self.model, batch), strict=True)
-        )
+        pairs = (pair for batch in batches for pair in self._detected(self.model, batch, batch))
         shown = []
         for sample, found in islice(pairs, _PREVIEW_IMAGES):
             image = ImageRef(sample.pil_image())
@@ -81,6 +78,12 @@ class DetectionTask(Task):
         if self.val is not None and self.val is not self.train:
             splits["val"] = self.val
         return check_datasets(splits, self.classes, self.anchor_config())
+
+    def _detected(self, model: Any, batch: Any, kept: Any) -> Iterator[tuple[TensorSample, Detections]]:
+        """Pairs the samples of `kept`, on the CPU, with the predictions. One wait for a GPU brings both."""
+        samples = HostCopy(kept)
+        found = self.detect(model, batch)
+        return zip(unbatch(samples.wait()), found, strict=True)
 
 
 def class_names(train: Any, val: Any, given: Sequence[str] | None) -> list[str]:

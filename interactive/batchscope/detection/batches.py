@@ -55,6 +55,13 @@ def unbatch(batch: Batch | list[TensorSample]) -> list[TensorSample]:
     ]
 
 
+def without_pixels(batch: Batch | list[TensorSample]) -> Batch | list[TensorSample]:
+    """Returns the batch with no channels in its images, which still tell their sizes."""
+    if isinstance(batch, list):
+        return [sample._replace(image=sample.image[:0]) for sample in batch]
+    return replace(batch, images=batch.images[:, :0])
+
+
 @dataclass
 class Collate:
     """Validates samples whose images have one size, and stacks them into a `Batch`."""

@@ -1,6 +1,6 @@
 """Trains a detector that follows torchvision's convention, such as Faster R-CNN, RetinaNet or SSD."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..task.options import Recipe, Updates
 from ..task.task import Transform
+from ..utils.transfers import to_host
 from .base_task import DetectionTask, class_names, cosine_schedule
 from .batches import Collate, TensorSample, unbatch
 from .predictions import Detections, make_detections
@@ -45,9 +46,13 @@ def collate(samples: Sequence[Sample], classes: int) -> list[TensorSample]:
 
 def loss(model: nn.Module, batch: list[TensorSample]) -> dict[str, Tensor]:
     """Returns the model's losses. It can't ignore a box, so difficult boxes and crowds are left out."""
-    targets = [
-        {"boxes": row.boxes[row.weights > 0], "labels": row.labels[row.weights > 0] + 1} for row in batch
-    ]
+    targets = []
+    for row in batch:
+        boxes, labels = row.boxes, row.labels
+        if not (is_used := row.weights > 0).all():
+            used = is_used.nonzero()[:, 0].to(boxes.device, non_blocking=boxes.is_cuda)
+            boxes, labels = boxes[used], labels[used]
+        targets.append({"boxes": boxes, "labels": labels + 1})
     return model([row.image / 255 for row in batch], targets)
 
 
@@ -58,12 +63,18 @@ class TorchvisionTask(DetectionTask):
         optimizer = partial(torch.optim.AdamW, lr=1e-4)
         return Recipe(optimizer=optimizer, schedule=cosine_schedule, updates=Updates(clip=10))
 
+    def to_device(self, batch: Any, move: Callable[[Any], Any]) -> Any:
+        """Leaves the boxes' weights on the CPU, where `loss` can choose boxes by them without a wait."""
+        if not isinstance(batch, list) or not all(isinstance(row, TensorSample) for row in batch):
+            return move(batch)
+        return [moved._replace(weights=row.weights) for row, moved in zip(batch, move(batch), strict=True)]
+
     def describe(self) -> Mapping[str, Any]:
         return {"classes": self.classes}
 
     def detect(self, model: Any, batch: list[TensorSample]) -> list[Detections]:
         detections = []
-        for output in model([row.image / 255 for row in batch]):
+        for output in to_host(model([row.image / 255 for row in batch])):
             boxes, scores = (output[name].float().numpy(force=True) for name in ("boxes", "scores"))
             labels = output["labels"].numpy(force=True) - 1
             kept = (labels >= 0) & (labels < len(self.classes))

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from ..data.reader import COLLATE
 from ..replay.replay import Replay
-from ..utils.errors import logger
+from ..utils.errors import is_out_of_memory, logger
 from ..utils.messages import error_text, shape_text
 from ..utils.source_lines import users_frame
 from ..values.fields import fields_of
@@ -57,7 +57,7 @@ class _Diagnoser:
         owners = spec.owners or [None] * len(spec.parts)
         parts = [part for part, owner in enumerate(owners) if incident.rank in (None, owner) or owner is None]
         trials = [Trial(self._replay, reader, spec, deadline, part) for part in parts]
-        if out_of_memory.is_out_of_memory(incident.error) and incident.kind != "reader":
+        if is_out_of_memory(incident.error) and incident.kind != "reader":
             out_of_memory.free_activations(incident.error)
             out_of_memory.explain_memory(trials[0], diagnosis)
             return

@@ -101,6 +101,7 @@ def _spreads(first: Tensor, second: Tensor, samples: int) -> bool:
     """Tells whether they differ in more than one place along every axis that could be the batch's."""
     if first.shape != second.shape or first.layout != torch.strided or samples not in first.shape:
         return False
-    differs = ~torch.isclose(first.double(), second.double(), rtol=1e-4, atol=1e-5, equal_nan=True)
+    wide = torch.float32 if first.is_mps else torch.float64  # which MPS lacks
+    differs = ~torch.isclose(first.to(wide), second.to(wide), rtol=1e-4, atol=1e-5, equal_nan=True)
     axes = [axis for axis, size in enumerate(first.shape) if size == samples]
     return all(differs.movedim(axis, 0).reshape(samples, -1).any(dim=1).sum() > 1 for axis in axes)

@@ -211,6 +211,7 @@ class Evidence(Kind):
     RECURS_IN_ISOLATION = "it {how} in a process of its own{alone:, with no other sample|}"
     REPLAYED_ON_CPU = "the replay ran on the CPU"
     PASSES_ON_CPU = "the same batch passes on the CPU, so no sample is blamed"
+    NOT_FOUND_ON_CPU = "no batch that the GPU had been given could be made to fail on the CPU"
     GPU_UNUSABLE = "the GPU can't be used again in this process, so the replay ran on the CPU"
     BACK_AT_CHECKPOINT = (
         "the run is back at its checkpoint of step {step:,}, {lost:,} {lost:step|steps} earlier"

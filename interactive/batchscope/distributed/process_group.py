@@ -14,6 +14,7 @@ import torch.distributed as dist
 from ..utils import heartbeat
 from ..utils.heartbeat import Phase
 from ..utils.pickling import PortableError
+from ..utils.torch_private import without_other_ranks
 
 T = TypeVar("T")
 
@@ -84,7 +85,8 @@ class DistributedGroup(ProcessGroup):
                 raise RankError(0, Phase.WAITING, error.error())
             return result
         try:
-            result = work()
+            with without_other_ranks():
+                result = work()
         except Exception as error:
             self._broadcast((None, PortableError.of(error)))
             raise RankError(0, heartbeat.active().phase, error) from None

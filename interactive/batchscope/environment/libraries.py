@@ -77,7 +77,7 @@ def _check_gpus(results: ProbeResults, errors: dict[str, str], torch: str, visio
 
 def _run_probe() -> ProbeResults:
     """Runs `probe.py` in a process of its own, and parses the results that it prints."""
-    command = sys.executable, "-P", _PROBE, _RESULT_PREFIX
+    command = sys.executable, _PROBE, _RESULT_PREFIX
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path or str(Path.cwd()) for path in sys.path)}
     try:
         output = subprocess.run(

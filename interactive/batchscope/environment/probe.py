@@ -9,11 +9,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    sys.path[:] = [path for path in sys.path if Path(path) != Path(__file__).resolve().parent]
     with _check("torch") as result:  # if this fails, the other results are not read
         import torch
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.rebuild import rebuild
-from ..replay.replay import Replay
+from ..replay.replay import SHARDED, Replay
 from ..utils.messages import counted, error_text, listed, table
 from ..utils.snapshot import snapshot
 from ..values.boxes import Boxes, find_boxes
@@ -66,6 +66,8 @@ class Batch(Inspector):
         if self.losses_are_recorded:
             first = sum(map(len, self._spec.parts[: self.part]))
             return self._recorded.sample_losses[first : first + len(self.samples)].astype(float)  # type: ignore[union-attr, index]
+        if self._replay.is_sharded:
+            return np.full(len(self.samples), np.nan)
         losses = sample_losses(self._replay, self._reader, self._spec, self._rebuilt)
         return np.array([losses.get(slot, np.nan) for slot in self._slots])
 
@@ -92,6 +94,8 @@ class Batch(Inspector):
     def about_losses(self) -> str:
         if self.losses_are_recorded:
             return "Losses are as recorded at this step."
+        if self._replay.is_sharded:
+            return f"{self._why_not_recorded} The losses can't be computed again, since {SHARDED}."
         return f"{CURRENT_WEIGHTS_NOTE} {self._why_not_recorded} {self._replay.caveat}".rstrip()
 
     def _text(self) -> str:

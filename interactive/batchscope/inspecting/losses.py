@@ -45,7 +45,7 @@ def loses_the_order(replay: Replay, reader: Reader, spec: BatchSpec, rebuilt: Re
     They are if the model sorts its batch, or if time comes first and is as long as the batch. Rotating the
     samples then gives the same losses, but to other samples. A random loss gives others, and tells nothing.
     """
-    if len(rebuilt.slots) < 2:
+    if len(rebuilt.slots) < 2 or replay.is_sharded:
         return False
     with replay.reading():
         rotated = rebuild(reader, spec, [*rebuilt.slots[1:], rebuilt.slots[0]])

@@ -8,7 +8,7 @@ from ..data.reader import Reader
 from ..data.sampler import BatchSpec
 from ..data.stage_trace import StageTracer
 from ..replay.replay import Replay
-from ..store.pace import Pace
+from ..store.pace import STARVED, Pace
 from ..utils.messages import counted, table
 
 
@@ -39,7 +39,7 @@ class Profile:
         if (pace := self.pace) is None or pace.waiting_share >= 1:
             return lines
         speed = self.batch_size / (pace.step_seconds * (1 - pace.waiting_share))
-        starves = f": {self.slowest} starves it" if pace.waiting_share > 0.25 else ""
+        starves = f": {self.slowest} starves it" if pace.waiting_share > STARVED else ""
         waits = f"waits {pace.waiting_share:.0%} of the time{starves}"
         return f"{lines} The model could take {speed:,.0f}, and {waits}."
 

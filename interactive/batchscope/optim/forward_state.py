@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..task.layers import assign
 from ..utils.pytree import leaves
 from ..utils.reachable import is_users, layers_in, own_attributes
+from ..utils.torch_private import is_shard
 
 _WATCHED_PASSES = 3  # a momentum encoder begins as a copy, so its first update changes nothing
 _SMALL = 2**20  # elements
@@ -51,7 +52,12 @@ class ForwardState:
         self._tensors: list[Tensor | None] = []
         self._groups: list[_Group] = []
 
-    def take(self, watch_parameters: bool = False) -> None:
+    @property
+    def holds_any(self) -> bool:
+        return bool(self._slots)
+
+    def take(self, watch_parameters: bool = False, unless: Tensor | None = None) -> None:
+        """Takes the copy. If the flag `unless` on the device is set, the earlier one is kept."""
         self._watched = []
         if watch_parameters or self._passes_to_watch > 0:
             self._passes_to_watch -= 1
@@ -67,9 +73,13 @@ class ForwardState:
         same = len(tensors) == len(self._tensors) and all(map(is_, tensors, self._tensors))
         if not same or not all(group.fits() for group in self._groups):
             self._lay_out(tensors)
+            unless = None
         with torch.no_grad():
             for group in self._groups:
-                torch._foreach_copy_(group.copies, group.live)
+                if unless is None or group.flat.is_cpu:
+                    torch._foreach_copy_(group.copies, group.live)
+                else:
+                    group.copy_unless(unless.to(group.flat.device))
 
     def find_written_parameters(self) -> None:
         """Keeps those of the parameters that `take` copied that have changed. Call it before an update."""
@@ -102,8 +112,7 @@ class ForwardState:
         """Restores the buffers if a flag on the device is set, without waiting for it."""
         for group in self._groups:
             if group.flat.device == flag.device:
-                now = torch.cat([tensor.reshape(-1) for tensor in group.live])
-                torch.where(flag, group.flat, now, out=group.flat)
+                group.copy_unless(flag)
                 torch._foreach_copy_(group.live, group.copies)
 
     def are_same_tensors(self) -> bool:
@@ -133,6 +142,9 @@ class _Group:
             self.flat = live[0].detach().new_empty(sum(tensor.numel() for tensor in live))
         pieces = self.flat.split([tensor.numel() for tensor in live])
         self.copies = [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+
+    def copy_unless(self, flag: Tensor) -> None:
+        torch.where(flag, self.flat, torch.cat([tensor.reshape(-1) for tensor in self.live]), out=self.flat)
 
     def fits(self) -> bool:
         return [tensor.shape for tensor in self.live] == self.shapes
@@ -165,7 +177,7 @@ def _may_be_state(value: object) -> bool:
 
 def _can_be_written(tensor: Tensor) -> bool:
     """Tells whether `copy_` can write to it, which it can't to an expanded row of position ids."""
-    if nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided:
+    if nn.parameter.is_lazy(tensor) or is_shard(tensor) or tensor.layout != torch.strided:
         return False
     return not any(
         stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True)

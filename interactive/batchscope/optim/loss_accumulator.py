@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..task.gradients import multiply
 from ..task.loss import Losses
 from ..task.normaliser import Normaliser, normaliser_of
 from ..task.sample_losses import losses_by_sample
@@ -78,8 +79,7 @@ class LossAccumulator:
         self.numbers = {
             key: value if key[0] == "logged" else value * factor for key, value in self.numbers.items()
         }
-        if gradients:
-            torch._foreach_mul_(gradients, factor)
+        multiply(gradients, factor)
 
     def per_sample(self) -> Tensor | None:
         known = [losses for losses in self.sample_losses if losses is not None]

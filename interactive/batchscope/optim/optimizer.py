@@ -1,5 +1,7 @@
 """Wraps a torch optimizer, so that its state goes by parameter name."""
 
+import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,9 +73,25 @@ class NamedOptimizer:
         for number, group in enumerate(groups):
             group.update(scheduled[number] if scheduled else {"lr": lr * self._ratios[number]})
         vars(self.torch)["found_inf"] = None if unless is None else unless.float()
+        if self.is_fused and isinstance(self.torch, torch.optim.SGD):
+            self._start_momentum()
         self.torch.step()
         if self._written is not None:
             self._written = [group["lr"] for group in groups]
+
+    def _start_momentum(self) -> None:
+        """Gives each weight a momentum buffer, since fused SGD takes only all weights with one or none."""
+        for group in self.torch.param_groups:
+            # With dampening, a start from zero is not torch's own first step.
+            is_needed = group["momentum"] and (self.torch.state or not group["dampening"])
+            for weight in group["params"] if is_needed else ():
+                if weight.grad is not None and self.torch.state[weight].get("momentum_buffer") is None:
+                    self.torch.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+
+    def forget_state(self) -> None:
+        """Drops the moments, without changing an optimizer that the user may still hold."""
+        self.torch = copy.copy(self.torch)
+        self.torch.state = defaultdict(dict)
 
     def _warn(self, message: str) -> None:
         self._written = None
@@ -129,7 +147,9 @@ def _can_fuse(optimizer: Optimizer, model: nn.Module) -> bool:
     groups = optimizer.param_groups
     return (
         type(optimizer) in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
-        and all(group["fused"] is None and not group["foreach"] for group in groups)
+        and not any(
+            group["fused"] is not None or group["foreach"] or group.get("dampening") for group in groups
+        )
         and all(parameter.is_floating_point() for group in groups for parameter in group["params"])
         and not any(getattr(module, "sparse", False) is True for module in model.modules())
     )

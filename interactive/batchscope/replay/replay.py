@@ -19,7 +19,7 @@ from ..task.device import Hardware
 from ..task.evaluation import Batches, Evaluator
 from ..task.forward import ForwardPass
 from ..task.gradients import gradients_of, norm_of
-from ..task.layers import Weights, set_modes, swap_weights
+from ..task.layers import Weights, is_sharded, set_modes, swap_weights
 from ..task.loss import Losses
 from ..task.task import Task, training_reader, validation_reader
 from ..tracing.model_state import preserve_model
@@ -27,12 +27,19 @@ from ..tracing.passes import TracedPass, traced
 from ..tracing.tracer import OnOutput
 from ..utils.model_lock import all_model_locks
 from ..utils.snapshot import preserve_state, snapshot
+from ..utils.torch_private import without_other_ranks
 from ..values.boxes import Boxes
 from ..values.depiction import Depiction
 from ..values.field_types import FieldTypes
 from ..values.images import norms_in
 from ..values.painter import SamplePainter, call_show
 from .step_source import StepSource
+
+SHARDED = "the model's weights are sharded, and one rank can't run it alone"
+
+
+class ShardedModelError(RuntimeError):
+    """A view needs what no single rank has."""
 
 
 @dataclass
@@ -71,6 +78,10 @@ class Replay:
     @cached_property
     def field_types(self) -> FieldTypes:
         return FieldTypes(self.task.field_types)
+
+    @cached_property
+    def is_sharded(self) -> bool:
+        return is_sharded(self.model)
 
     @property
     def forward(self) -> ForwardPass:
@@ -171,7 +182,8 @@ class Replay:
         )
         if self.task.show is None:
             return painter.depict(*versions, boxes=boxes)
-        with self.reading(), self.computing(), torch.no_grad():  # it may ask the model
+        # `show` may ask the model.
+        with self.reading(), nullcontext() if self.is_sharded else self.computing(), torch.no_grad():
             return painter.depict(*versions, boxes=boxes)
 
     def answer(self, text: str) -> Depiction:
@@ -206,8 +218,11 @@ class Replay:
     @contextmanager
     def computing(self) -> Iterator[None]:
         """Holds the model in training mode, and then restores all that a pass has changed."""
+        if self.is_sharded:
+            raise ShardedModelError(f"This needs a pass of the model, but {SHARDED}.")
         with (
             self.hold_model(),
+            without_other_ranks(self.model.modules()),
             self.hardware.preserve_rng(),
             torch.inference_mode(False),
             torch.enable_grad(),

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..task.evaluation import Batches
+from ..utils.transfers import HostCopy, to_host
 from ..values.confusion import Confusion, class_scores
 from .models.networks import Classifier, Tagger
 from .stages import NO_TARGET
@@ -22,9 +23,10 @@ def classifier_metrics(model: Classifier, batches: Batches, confusion: Confusion
     """
     losses = []
     for batch in batches:
-        predicted = (logits := model(batch)).argmax(dim=1).tolist()
-        losses.append(model.loss(batch, logits)[batch.target != NO_TARGET])
-        for sample, written, best in zip(batches.samples, batch.written, predicted, strict=True):
+        logits = model(batch)
+        predicted, loss, target = to_host((logits.argmax(dim=1), model.loss(batch, logits), batch.target))
+        losses.append(loss[target != NO_TARGET])
+        for sample, written, best in zip(batches.samples, batch.written, predicted.tolist(), strict=True):
             confusion.add(str(written.label), str(model.design.classes[best]), sample, written)
     if not (scores := confusion.scores.values()):
         return {}
@@ -43,8 +45,10 @@ def tagger_metrics(model: Tagger, batches: Batches, confusion: Confusion) -> dic
     gold, found, right = Counter[str](), Counter[str](), Counter[str]()
     losses = []
     for batch in batches:
-        predicted = model.tags(batch, scores := model(batch))
-        losses.append(model.loss(batch, scores)[(batch.target != NO_TARGET).sum(dim=1) == batch.lengths])
+        scores = model(batch)
+        copy = HostCopy((model.loss(batch, scores), (batch.target != NO_TARGET).sum(dim=1) == batch.lengths))
+        predicted, (loss, is_known) = model.tags(batch, scores), copy.wait()
+        losses.append(loss[is_known])
         for sample, written, tags in zip(batches.samples, batch.written, predicted, strict=True):
             wanted, given = set(entities(written.tags)), set(entities(tags))
             for counts, some in ((gold, wanted), (found, given), (right, wanted & given)):

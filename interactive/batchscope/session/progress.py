@@ -7,12 +7,15 @@ from typing import Any
 
 from ..store.history import History
 from ..store.journal import Journal
-from ..store.pace import pace_before
+from ..store.pace import STARVED, pace_before
+from ..utils.resources import usable_cores
 
 # The series in which a watched loop records where each of its epochs begins.
 EPOCH, EPOCH_LENGTH, TOTAL_STEPS = " epoch", " epoch length", " steps"
 # The series that has, at each evaluation, the step of the best checkpoint so far, or 0.
 BEST = " best"
+
+_LEAST_STEPS = 20  # before which the wait is mostly for workers to start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,29 @@ class Progress:
     samples_per_second: float | None = None
     waiting_share: float | None = None
     seconds_left: float | None = None
+    advice: str = ""  # what would help, if the steps wait for data
+
+    def with_advice(self, workers: int | None, setting: str) -> "Progress":
+        """Says what would help if the steps wait for data.
+
+        Args:
+            workers: The processes that read now, or `None` if more can't be had.
+            setting: A sentence that tells how to get `{workers}` of them.
+        """
+        if (
+            (share := self.waiting_share or 0) <= STARVED
+            or self.step < _LEAST_STEPS
+            or self.state == "finished"
+        ):
+            return self
+        spare = usable_cores() - 1
+        if workers is None or workers >= spare:
+            help_ = "run.reader().profile() names the slowest stage, which could be cached or made quicker."
+        else:
+            # Without workers, reading takes `share` of a step. With them, all of it.
+            needed = math.ceil(max(workers, share) / max(1 - share, 0.01))
+            help_ = setting.format(workers=min(max(needed, workers + 1), spare))
+        return replace(self, advice=f"The steps wait for data. {help_}")
 
     @property
     def epoch(self) -> int:

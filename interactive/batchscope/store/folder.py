@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -165,7 +165,7 @@ class RunFolder:
         self._write_settings(
             {
                 "id": uuid.uuid4().hex,
-                "created": datetime.now(UTC).isoformat(timespec="seconds"),
+                "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
                 "versions": {"batchscope": __version__, "torch": str(torch.__version__)},
                 "settings": settings,
             }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .history import History
 
 _WINDOW = 50  # steps
+STARVED = 0.25  # the share of the time that steps may wait for data before that is pointed out
 
 
 @dataclass(frozen=True)

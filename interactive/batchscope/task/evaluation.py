@@ -16,6 +16,7 @@ from ..data.sampler import BatchSpec
 from ..data.sources import source_of
 from ..utils import heartbeat
 from ..utils.sample_ref import SampleRef
+from ..utils.transfers import to_host
 from .forward import ForwardPass
 from .task import Task
 
@@ -103,7 +104,7 @@ class Evaluator:
         for number, batch in enumerate(batches):
             samples = len(batches.specs[number].indices)
             losses = self.forward(batch, samples, derive_seed(self.forward.seed, "evaluation", number))
-            for name, value in {**losses.logged, "loss": losses.total}.items():
+            for name, value in to_host({**losses.logged, "loss": losses.total}).items():
                 sums[name] += float(value) * samples
                 counts[name] += samples
         return {f"val_{name}": sums[name] / counts[name] for name in sums}

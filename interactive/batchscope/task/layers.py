@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..utils.messages import listed
 from ..utils.pytree import tree_map
+from ..utils.reachable import layers_in
 from .device import Hardware
 from .spans import Span, in_steps
 
@@ -51,6 +52,30 @@ class Modes:
             for module, training in self._training.items():
                 module.training = training
         self._training = {module: module.training for module in self._model.modules()}
+
+
+def modules_of_loss(loss: object, trained: Collection[Any]) -> list[nn.Module]:
+    """Returns the modules outside a model that must be on its device, given the `trained` weights outside it.
+
+    Those are the loss itself, its criteria, and what holds those weights. Any other, such as a teacher, may
+    be on its device for a reason.
+    """
+    own, weights = getattr(loss, "__self__", loss), set(trained)
+    layers = [
+        layer
+        for layer in layers_in([loss])
+        if layer is own
+        or isinstance(layer, nn.modules.loss._Loss)
+        or not weights.isdisjoint(layer.parameters())
+    ]
+    return [*layers, nn.ParameterList(each for each in trained if isinstance(each, nn.Parameter))]
+
+
+def is_sharded(model: nn.Module) -> bool:
+    """Tells whether ranks share out the model's weights, as under FSDP, so that a pass needs them all."""
+    kinds = {kind.__name__ for each in (*model.modules(), *model.parameters()) for kind in type(each).__mro__}
+    is_deepspeeds = any(hasattr(weight, "ds_id") for weight in model.parameters())
+    return is_deepspeeds or not kinds.isdisjoint(("FSDPModule", "FullyShardedDataParallel", "DTensor"))
 
 
 def cpu_copy(weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -90,6 +90,9 @@ class Task:
         """Returns what the task was built with, for `bs.compare`. Unlike `describe`, a resume may differ."""
         return {"transforms": self.transforms, "batch_transforms": self.batch_transforms}
 
+    def _resume_as(self, saved: Mapping[str, Any]) -> None:
+        """Takes on the defaults that a saved run began with, given what `describe` returned for it."""
+
     # What a subclass may override
 
     def recipe(self) -> Recipe:

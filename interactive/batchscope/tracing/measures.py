@@ -71,12 +71,14 @@ class Measures:
                 nodes += [earlier for earlier, _ in node.next_functions]
 
     def backward(self, total: Tensor) -> None:
-        try:
-            total.backward()
-        finally:
-            self._nodes.clear()
+        total.backward()
         for info, weight in self.weights:
             _note_norm(info, weight.grad)
+
+    def release(self) -> None:
+        """Lets go of the graph. Its hooks hold this object, in a cycle that Python can't collect."""
+        self._nodes.clear()
+        self.weights, self.bad_gradient = [], None
 
     def _check_node(
         self, row: TraceRow, node_id: int, made: Sequence[Tensor | None], given: Sequence[Tensor | None]

@@ -46,7 +46,11 @@ def traced(
         if failure:
             failure.row.error = error_text(failure.error)
         return TracedPass(tracer.rows, error, failure)
-    return TracedPass(tracer.rows, bad_gradient=measures.bad_gradient if measures else None)
+    else:
+        return TracedPass(tracer.rows, bad_gradient=measures.bad_gradient if measures else None)
+    finally:
+        if measures:
+            measures.release()
 
 
 def _led_to(cause: BaseException, error: BaseException | None) -> bool:

@@ -108,7 +108,7 @@ class Tracer(TorchFunctionMode):
             with disable_torch_function():
                 row, outputs = self._open.pop()[0], _tensors_in(result)
                 row.parameters = sum(self._sizes_in(module).values())
-                if (error := sys.exception()) is not None and result is None:
+                if (error := sys.exc_info()[1]) is not None and result is None:
                     row.error = error_text(error)
                 for tensor in outputs:
                     if self._origin(tensor) == (None, ""):

@@ -4,9 +4,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import torch
 
 from ..data.reader import MicroBatch
 from ..optim.loss_accumulator import LR
@@ -14,6 +11,7 @@ from ..optim.train_step import StepOutput
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
 from ..task.sample_losses import as_float32
+from ..utils.transfers import HostCopy
 
 
 @dataclass
@@ -22,7 +20,7 @@ class PendingStep:
 
     output: StepOutput
     partial_record: StepRecord
-    arrival: Any = None  # the CUDA event after which its numbers are on the host
+    copy: HostCopy[StepOutput] | None = None
 
     @classmethod
     def of(
@@ -53,29 +51,17 @@ class PendingSteps(list[PendingStep]):
         """Takes out those whose numbers have arrived. If the caller raises, the later ones are dropped."""
         steps = self.copy()
         self.clear()
-        copy_to_host(steps)
-        if wait and steps and steps[-1].arrival:
+        for step in steps:
+            if step.copy is None and not getattr(step.output.is_finite, "is_cpu", True):
+                step.copy = HostCopy(step.output)
+        if wait and steps and steps[-1].copy:
             started = time.perf_counter()
-            steps[-1].arrival.synchronize()
+            steps[-1].copy.wait()
             steps[-1].partial_record.step_seconds += time.perf_counter() - started
         for place, step in enumerate(steps):
-            if step.arrival and not step.arrival.query():
-                self.extend(steps[place:])
-                return
+            if step.copy is not None:
+                if not step.copy.is_ready:
+                    self.extend(steps[place:])
+                    return
+                step.output = step.copy.wait()
             yield step
-
-
-def copy_to_host(steps: list[PendingStep]) -> None:
-    """Starts to copy the steps' numbers from a GPU, together and without waiting."""
-    unsent = [pending for pending in steps if pending.arrival is None]
-    if not unsent or not getattr(unsent[-1].output.is_finite, "is_cuda", False):
-        return
-    stream = torch.cuda.current_stream(unsent[-1].output.is_finite.device)
-    for output in (pending.output for pending in unsent):
-        output.numbers = {key: value.to("cpu", non_blocking=True) for key, value in output.numbers.items()}
-        output.is_finite = output.is_finite.to("cpu", non_blocking=True)
-        if output.sample_losses is not None:
-            output.sample_losses = output.sample_losses.to("cpu", non_blocking=True)
-    arrival = stream.record_event()
-    for pending in unsent:
-        pending.arrival = arrival

@@ -1,6 +1,7 @@
 """What a run does about an error in its loop: it has it diagnosed, records it, and perhaps carries on."""
 
 import math
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from ..data.reader import ReadError
 from ..data.workers import WorkerLostError
 from ..diagnosis.checks.micro_batches import split_changes_gradient
 from ..diagnosis.checks.preflight import preflight
-from ..diagnosis.crash.device_error import diagnose_device_error
+from ..diagnosis.crash.device_error import diagnose_device_error, suspects_of
 from ..diagnosis.crash.first_failure import CrashError
 from ..diagnosis.diagnose import diagnose
 from ..diagnosis.explain.divergence import Past
@@ -175,12 +176,24 @@ class Recovery:
             return Diagnosis.of(incident)
         deadline = Deadline.for_steps_of(history, on_replay)
         if state.hardware.has_device_error():
-            steps = range(state.step, self._session.last_begun + 1)
-            return diagnose_device_error(replay, incident, deadline, steps, self._session.folder)
+            return self._diagnose_device_error(replay, incident, deadline)
         state.train_step.zero_grad()
         return diagnose(
             replay, incident, deadline, Past(history, state.checkpoints, state.schedule.base(state.step))
         )
+
+    def _diagnose_device_error(self, replay: Replay, incident: Incident, deadline: Deadline) -> Diagnosis:
+        state, steps = self._state, range(self._state.step, self._session.last_begun + 1)
+        saved = state.checkpoints.newest(up_to=state.step) or {"step": 0, "model": {}}
+        evaluated = (
+            None if incident.split == "train" else incident.spec.indices[0] if incident.spec else sys.maxsize
+        )
+        suspects, backup = suspects_of(replay, steps, evaluated), state.train_step.backup
+        assert backup is not None
+        diagnosis = diagnose_device_error(replay, incident, suspects, deadline, backup, saved["model"])
+        folder, lost = str(self._session.folder.path), state.step - saved["step"]
+        diagnosis.add(Advice.RESTART_KERNEL(folder=folder, step=saved["step"], lost=lost))
+        return diagnosis
 
     def _fix(self, diagnosis: Diagnosis) -> bool:
         """Fills up a batch that skips have left short, or skips the culprits if the run is to."""

@@ -13,6 +13,7 @@ import torch
 
 from ..data.sources import refresh
 from ..diagnosis.debug import debug_incident
+from ..diagnosis.explain.out_of_memory import free_activations
 from ..diagnosis.learning.record import TrainingRecord
 from ..diagnosis.stale_code import stale_code
 from ..distributed.process_group import current_group
@@ -145,7 +146,8 @@ class Run(LiveRun):
         group = current_group(device, hang_seconds)
         if processes and group.size > 1:
             raise ValueError("Under torchrun the processes are there already, so leave `processes` out.")
-        hardware = Hardware.choose("cpu" if processes else group.device(device), precision, recipe.tuned)
+        device = "cpu" if processes else group.device(device)
+        hardware = Hardware.choose(device, precision, recipe.tuned, task.model)
 
         older = [run for run in list(_open_runs) if run.task.model is task.model or choice.is_at(run.folder)]
         for run in older:
@@ -208,8 +210,7 @@ class Run(LiveRun):
         self.pause()
         if not self._driver.closed_reason:
             self._close("This run is closed. Make a new Run with its folder and resume=True to carry on.")
-            self.task.model.cpu()
-            torch.cuda.empty_cache()
+            self._training.train_step.leave_the_device()
 
     def set(
         self,
@@ -221,6 +222,7 @@ class Run(LiveRun):
         least_batch: int | None = None,
         precision: str | None = None,
         budget_minutes: float | None = None,
+        workers: int | str | None = None,
     ) -> None:
         """Changes the run from its next step on.
 
@@ -229,7 +231,7 @@ class Run(LiveRun):
             epochs, steps: The run's new length in all. The schedule stretches to fit.
             micro_batch: The most samples in one forward pass.
             least_batch: The fewest. A shorter batch borrows the samples that follow it.
-            precision, budget_minutes: As for `Run`.
+            precision, budget_minutes, workers: As for `Run`.
         """
         state, session, lr = self._training, self._session, checks.checked_lr(lr)
         self._budget.set(checks.checked_minutes(budget_minutes))
@@ -237,7 +239,9 @@ class Run(LiveRun):
         sizes = {name: positive(size, name) for name, size in given.items() if size is not None}
         with self._driver.changing():
             step = state.next_step
-            if precision is not None:
+            if workers is not None:
+                state.config = replace(state.config, workers=workers)
+            if precision is not None or workers is not None:
                 state.refit(self.task, precision)
             if epochs is not None or steps is not None:
                 if (length := checks.total_steps(epochs, steps, state.sampler.steps_per_epoch)) < step:
@@ -314,7 +318,8 @@ class Run(LiveRun):
             Phase.DIAGNOSING: f"looking for the cause of a fault: replay {self._driver.recovery.replays:,}",
         }
         memory = None if state.config.processes else state.hardware.memory()
-        return replace(progress, lr=lr, doing=doing.get(phase, ""), memory=memory)
+        progress = replace(progress, lr=lr, doing=doing.get(phase, ""), memory=memory)
+        return progress.with_advice(state.loader.adjustable_workers, "Call run.set(workers={workers}).")
 
     def evaluate(self, data: Any = None, *, which: str = "last") -> dict[str, Any]:
         """Scores the weights that `weights(which)` gives, on `data` or else on the task's `val`."""
@@ -340,7 +345,7 @@ class Run(LiveRun):
                 saved is None and self._driver.closed_reason and self.step
             ):  # the model may be another run's now
                 saved = state.checkpoints.newest()
-            return cpu_copy(weights_in(saved or state.train_step.state_dict()))
+            return cpu_copy(weights_in(saved or state.train_step.state_dict(self.step)))
 
     @property
     def _may_have_ranks(self) -> bool:
@@ -416,4 +421,6 @@ class Run(LiveRun):
     def _close(self, reason: str) -> None:
         self._driver.closed_reason = self._driver.closed_reason or reason
         _open_runs.discard(self)
+        self._training.train_step.release()
+        free_activations(self._session.error and self._session.error.__cause__)
         self._session.announce_change()

@@ -103,6 +103,7 @@ def _resume(
     began_with = folder.settings()["settings"]
     differences = sorted(set(differences_between(began_with, settings)))
     if saved is not None:
+        state.task._resume_as(saved["task"])
         differences += differences_between(saved["task"], state.task.describe())
         # The first checkpoint tells which buffers change their shapes, and is loaded only if that matters.
         if any(state_dict_differences(saved["model"], state.task.model, saved["model"])):

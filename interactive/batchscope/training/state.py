@@ -161,7 +161,7 @@ class TrainingState:
         task, scores = dict(self.task.describe()), asdict(self.scores)
         scheduler = self.schedule.scheduler and self.schedule.scheduler.state_dict(self.step)
         own = {"step": self.step, "task": task, "scores": scores, "scheduler": scheduler}
-        return own | {"events": len(self.journal.events)} | self.train_step.state_dict()
+        return own | {"events": len(self.journal.events)} | self.train_step.state_dict(self.step)
 
     def load(self, state: State) -> None:
         self.train_step.load_state_dict(state)
@@ -209,7 +209,7 @@ class TrainingState:
         """Takes in another task or precision, or edits to this task: a model, layer, sampler or transform."""
         config, hardware = self.config, None
         if precision is not None:
-            hardware = Hardware.choose(self.hardware.device, precision, self.hardware.tuned)
+            hardware = self.hardware.with_precision(precision)
             self.config = replace(config, precision=precision)
         refresh(task.train, task.val)
         sampler = self._sampler_for(task)

@@ -1,24 +1,32 @@
 """Loads each step's batch, in this process or through worker processes."""
 
+import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
 from itertools import chain
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.reader import MicroBatch, Reader
-from ..data.workers import WorkerMonitor, WorkerPool, can_start_workers_by_default
+from ..data.start_method import workers_would_rerun_the_script
+from ..data.workers import WorkerMonitor, WorkerPool
 from ..replay.step_source import SeededSteps
 from ..task.device import Hardware
 from ..task.task import Task, training_reader, validation_reader
 from ..utils import heartbeat
+from ..utils.messages import warn
 from ..utils.pytree import leaves
+from ..utils.reachable import reachable
 from ..utils.resources import shared_memory, usable_cores
 
 _TRIAL_STEPS = 4
 _BATCHES_A_WORKER = 8  # three for training and three for evaluation, with room for larger ones
 _WORTH_A_WORKER = 0.005  # seconds a batch; below that, sending it costs as much as reading it
+_UNGUARDED = (
+    "Worker processes would read the batches faster, but here each would run this script again, so none is "
+    'started. Put the training under `if __name__ == "__main__":`, or give Run workers=0.'
+)
 
 
 class StepLoader:
@@ -36,7 +44,15 @@ class StepLoader:
         self._batches: Iterator[list[MicroBatch]] | None = None
         self._trial: list[tuple[float, float]] | None = None  # the first steps' times, under "auto"
         self.workers = self._next_step = self._bytes = 0
+        self._would_rerun_script = workers == "auto" and workers_would_rerun_the_script()
+        self._has_gpu_batches = False
+        self._last_choice: int | None = None
         self.close()
+
+    @property
+    def adjustable_workers(self) -> int | None:
+        """The number of workers, as last chosen, or `None` if more would not help or would not start."""
+        return self._last_choice if self._asked == "auto" else int(self._asked)
 
     def batch(self, step: int) -> list[MicroBatch]:
         """Returns this rank's micro-batches of that step."""
@@ -50,8 +66,9 @@ class StepLoader:
         self._batches, self._next_step = batches, step + 1
         heartbeat.active().hold([*chain(*(part.indices for part in batch))])
         if self._trial is not None:
-            tensors = (leaf for part in batch for _, leaf in leaves(part.data) if type(leaf) is Tensor)
+            tensors = [leaf for part in batch for _, leaf in leaves(part.data) if isinstance(leaf, Tensor)]
             self._bytes = max(self._bytes, sum(each.numel() * each.element_size() for each in tensors))
+            self._has_gpu_batches |= not all(each.is_cpu for each in tensors)
         return batch
 
     def validation_pool(self) -> WorkerPool | None:
@@ -66,9 +83,28 @@ class StepLoader:
         self._trial.append((reading, computing))
         if len(self._trial) == _TRIAL_STEPS:
             fastest = [min(times) for times in zip(*self._trial, strict=True)]
-            if workers := min(self._workers_needed(*fastest), self._workers_that_fit()):
+            workers = min(self._workers_needed(*fastest), self._workers_that_fit())
+            if workers and self._would_rerun_script:
+                workers = 0
+                warn(_UNGUARDED)
+            if workers:
                 self.close()
             self.workers, self._trial = workers, None
+            is_worth_it = self._device != "cpu" or fastest[0] >= _WORTH_A_WORKER
+            is_possible = not (self._would_rerun_script or self._reads_on_a_gpu())
+            self._last_choice = workers if is_worth_it and is_possible else None
+
+    def _reads_on_a_gpu(self) -> bool:
+        """Tells whether the data or a transform is on a GPU, which a forked worker can't use."""
+        task = self._task
+        stages = [task.train, task.val, task.transforms, task.val_transforms, task.collate]
+        held = reachable([*stages, task.batch_transforms], until=lambda each: isinstance(each, nn.Module))
+        weights = (
+            weight for each in held if isinstance(each, nn.Module) for weight in each.state_dict().values()
+        )
+        return self._has_gpu_batches or any(
+            isinstance(each, Tensor) and not each.is_cpu for each in (*held, *weights)
+        )
 
     def drop_prefetched(self) -> None:
         self._batches = None
@@ -85,7 +121,7 @@ class StepLoader:
         self._pools[reader.split] = WorkerPool(reader, self.workers, self._device == "cuda", self._monitor)
 
     def _workers_needed(self, reading: float, computing: float) -> int:
-        if reading < _WORTH_A_WORKER or not can_start_workers_by_default():
+        if reading < _WORTH_A_WORKER or multiprocessing.current_process().daemon or self._reads_on_a_gpu():
             return 0
         cores = usable_cores() // _local_world_size()
         if self._device != "cpu":

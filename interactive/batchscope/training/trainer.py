@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -11,11 +12,16 @@ from ..diagnosis.incident import NonFiniteError
 from ..distributed.ddp_step import DDPStep
 from ..distributed.process_group import DistributedGroup
 from ..optim.cuda_settings import CudaSettings
+from ..optim.torch_scheduler import Groups
 from ..optim.train_step import StepOutput
 from ..utils.heartbeat import Phase
 from .pending import PendingStep
 from .state import TrainingState
 from .validation import validate
+
+
+class _Overflow(Exception):  # noqa: N818
+    """A step's scaled gradients were not finite. Neither it nor any later step has been applied."""
 
 
 class Trainer:
@@ -35,35 +41,56 @@ class Trainer:
             self._ddp is None or self._ddp.train_step is not state.train_step
         ):
             self._ddp = DDPStep(state.group, state.train_step)
+        state.train_step.overflow_suspect = None
         try:
             with hardware.preserve_rng(), torch.enable_grad(), self._cuda.applied(hardware):
-                while True:
-                    step = state.next_step
-                    self._between_steps(step)
-                    self._check_split(step)
-                    if self._should_stop(step):
-                        break
-                    self._step(step)
+                while self._advance():
+                    pass
         finally:
             try:
-                self._record_steps(wait=True)
+                with suppress(_Overflow):
+                    self._record_steps(wait=True)
             finally:
                 state.loader.close()
+
+    def _advance(self) -> bool:
+        """Takes the next step, and tells whether training is to go on."""
+        step = self._state.next_step
+        try:
+            self._between_steps(step)
+            # A model that talks to the other ranks can't be split on one rank as it is among them.
+            if self._ddp is None or self._ddp.has_collectives is False:
+                self._check_split(step)
+            if self._should_stop(step):
+                self._record_steps(wait=True)
+                return False
+            self._step(step)
+        except _Overflow:
+            pass  # the run is back at that step
+        return True
 
     def _step(self, step: int) -> None:
         """Reads a batch, runs it forward and backward, and updates the weights."""
         state, session, train_step = self._state, self._session, self._state.train_step
-        started, optimizer = time.perf_counter(), train_step.optimizer.torch
+        started = time.perf_counter()
         session.begin_step(step, Phase.READING)
         train_step.begin(step)
         try:
             batch, output = self._forward_backward(step)
-            session.begin_update(optimizer)
+            if not (has_overflowed := train_step.skip_overflow(output, step)):
+                session.begin_update(train_step.optimizer.torch)
             lr, groups = state.learning_rate(step), state.schedule.groups_at(step)
         except BaseException:
             train_step.undo_forward()
             raise
+        if not has_overflowed:
+            self._update(output, step, lr, groups)
+        seconds = time.perf_counter() - started
+        state.pending.append(PendingStep.of(batch, output, lr, self._wait_seconds, seconds))
+        state.loader.note_times(self._wait_seconds, seconds - self._wait_seconds)
 
+    def _update(self, output: StepOutput, step: int, lr: float, groups: Groups | None) -> None:
+        train_step = self._state.train_step
         version = train_step.version()
         try:
             train_step.update(output, step, lr, groups)
@@ -71,13 +98,9 @@ class Trainer:
             is_half_updated = train_step.version() != version
             train_step.undo_forward()
             if is_half_updated:
-                state.load_newest_checkpoint()
+                self._state.load_newest_checkpoint()
             raise
-        session.end_update(optimizer)
-
-        seconds = time.perf_counter() - started
-        state.pending.append(PendingStep.of(batch, output, lr, self._wait_seconds, seconds))
-        state.loader.note_times(self._wait_seconds, seconds - self._wait_seconds)
+        self._session.end_update(train_step.optimizer.torch)
 
     def _forward_backward(self, step: int) -> tuple[list[MicroBatch], StepOutput]:
         state = self._state
@@ -117,6 +140,9 @@ class Trainer:
         for pending in state.pending.finished(wait):
             if not pending.output.is_finite:
                 state.train_step.clear_halt()
+                if state.train_step.may_have_overflowed(pending.output, state.step):
+                    state.train_step.overflow_suspect = state.step
+                    raise _Overflow
                 raise NonFiniteError(pending.losses(), pending.output.non_finite_rank)
             self._session.record_step(pending.record())
 

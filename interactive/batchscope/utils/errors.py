@@ -8,6 +8,8 @@ from .messages import printable
 
 logger = logging.getLogger("batchscope")
 
+_OUT_OF_MEMORY = ("DefaultCPUAllocator", "MPS backend out of memory", "Invalid buffer size")
+
 
 class PrintableError(Exception):
     """An error whose message quotes the user's text, with any escape codes in it spelt out."""
@@ -18,6 +20,16 @@ class PrintableError(Exception):
 
 class DatasetError(PrintableError, ValueError):
     """A folder, or a file in it, can't be read. The message says which, and why."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Tells whether an allocator has run out. Only CUDA's has a class of error for that."""
+    is_said = isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
+    return is_said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
+def is_device_error(error: BaseException | None) -> bool:
+    return isinstance(error, RuntimeError) and "CUDA error" in str(error)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
@@ -40,8 +40,10 @@ _pack_place, _pack_mark = _STRUCTS["place"].pack_into, _STRUCTS["mark"].pack_int
 _ENDING, _PLACE, _MARK = _AT["ending"], _AT["place"], _AT["mark"]
 
 
-class Phase(StrEnum):
+class Phase(str, Enum):
     """What a process is doing. The values are written to its heartbeat file."""
+
+    __str__ = str.__str__  # as `StrEnum` has it, which Python 3.10 lacks
 
     IDLE = "idle"
     STARTING = "starting"

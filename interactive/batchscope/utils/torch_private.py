@@ -1,12 +1,15 @@
 """Every use of PyTorch's private API, each behind a check that the installed version has it."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from operator import attrgetter
 from typing import Any, TypeGuard
 
 import torch
+import torch.distributed as dist
+import torch.utils._python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
@@ -209,13 +212,26 @@ def is_plain_tensor(value: object) -> TypeGuard[torch.Tensor]:
     )
 
 
+def is_shard(tensor: object) -> bool:
+    """Whether it is a `DTensor`, whose ops may be collectives."""
+    return hasattr(type(tensor), "to_local")
+
+
+def obeys_found_inf(optimizer: Any) -> bool:
+    """Whether an optimizer skips its update if its `found_inf` is set, as `GradScaler` has fused ones do."""
+    is_fused = all(group.get("fused") for group in optimizer.param_groups)
+    return is_fused and getattr(optimizer, "_step_supports_amp_scaling", False)
+
+
 @contextmanager
 def without_modes() -> Iterator[None]:
     """Hides ops from function modes and dispatch modes, such as that of selective checkpointing."""
     has_dispatch_mode = getattr(torch._C, "_len_torch_dispatch_stack", int)()
     with (
         disable_torch_function(),
-        _require(torch._C, "_DisableTorchDispatch")() if has_dispatch_mode else nullcontext(),
+        _require(torch.utils._python_dispatch, "_disable_current_modes")()
+        if has_dispatch_mode
+        else nullcontext(),
     ):
         yield
 
@@ -281,3 +297,40 @@ class KernelInterceptor(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._intercept(func.__name__.partition(".")[0], lambda: func(*args, **(kwargs or {})), args)
+
+
+@contextmanager
+def without_other_ranks(layers: Iterable[torch.nn.Module] = ()) -> Iterator[None]:
+    """Makes the default process group this process alone, so that a layer's collective waits for nobody.
+
+    Those of the `layers` that keep a `process_group` of their own, as SyncBatchNorm may, get it too.
+    """
+    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+        yield
+        return
+    with ExitStack() as undo:
+        undo.callback(setattr, dist.group, "WORLD", dist.group.WORLD)
+        dist.group.WORLD = _group_of_one()
+        for layer in layers:
+            if isinstance(own := vars(layer).get("process_group"), dist.ProcessGroup):
+                undo.callback(setattr, layer, "process_group", own)
+                vars(layer)["process_group"] = _group_of_one()
+        yield
+
+
+@cache
+def _group_of_one() -> Any:
+    """Builds a gloo group by hand, since `new_group` would have to be called by every rank."""
+    store, kinds = dist.HashStore(), dist.ProcessGroup.BackendType  # type: ignore[attr-defined]
+    group, backend = dist.ProcessGroup(store, 0, 1), dist.ProcessGroupGloo(store, 0, 1)  # type: ignore[call-arg]
+    _require(group, "_set_default_backend")(kinds.GLOO)
+    for device in ("cpu", "cuda"):
+        _require(group, "_register_backend")(torch.device(device), kinds.GLOO, backend)
+    return group
+
+
+def collectives_so_far() -> int:
+    """Counts the default process group's collectives, as far as its backend does."""
+    with suppress(AttributeError, RuntimeError):
+        return dist.group.WORLD._get_sequence_number_for_group()  # type: ignore[union-attr]
+    return 0

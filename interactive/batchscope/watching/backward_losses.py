@@ -35,20 +35,21 @@ def read_backward(loss: Tensor, samples: int) -> BackwardLosses | None:
     factors = outer_factors(root) if (root := loss.grad_fn) and root.name()[:3] in ("Mul", "Div") else []
     if (by_sample := read_sample_losses(loss, samples)) is None:
         return None
-    return BackwardLosses(by_sample, factors, loss.detach() if factors else None)
+    if not factors:
+        return BackwardLosses(by_sample, factors, None)
+    # A `GradScaler` changes its scale in place.
+    factors = [each.clone() if isinstance(each, Tensor) else each for each in factors]
+    return BackwardLosses(by_sample, factors, loss.detach())
 
 
 def losses_as_logged(passes: list[BackwardLosses | None], logged: float | None) -> NDArray[np.float32] | None:
     """Returns the samples' losses in the pass that was of the logged loss, or else in a step's only pass."""
     only = passes[0] if len(passes) == 1 else None
-    try:
-        if only and not only.factors:
-            return as_float32(only.by_sample)
-        for each in filter(None, passes if logged is not None else ()):
-            total = float(each.by_sample.mean() if each.total is None else each.total)
-            for scale in each.scales:
-                if math.isclose(total * scale, logged or 0.0, rel_tol=0.01):
-                    return each.scaled(scale)
-        return only.scaled(only.scales[-1]) if only else None
-    except RuntimeError:  # after a device-side assert, nothing can be read from the device
-        return None
+    if only and not only.factors:
+        return as_float32(only.by_sample)
+    for each in filter(None, passes if logged is not None else ()):
+        total = float(each.by_sample.mean() if each.total is None else each.total)
+        for scale in each.scales:
+            if math.isclose(total * scale, logged or 0.0, rel_tol=0.01):
+                return each.scaled(scale)
+    return only.scaled(only.scales[-1]) if only else None

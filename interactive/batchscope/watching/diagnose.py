@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.sampler import BatchSpec
+from ..diagnosis.crash.device_error import diagnose_device_error
 from ..diagnosis.diagnose import diagnose
 from ..diagnosis.explain.backward import BackwardExplainer, is_graph_error
 from ..diagnosis.explain.divergence import last_stable_step
@@ -20,9 +21,11 @@ from ..diagnosis.wording import Advice, Cause, Evidence
 from ..replay.replay import Replay
 from ..session.progress import EPOCH
 from ..store.history import History
+from ..task.cpu_backup import CpuBackup
+from ..task.layers import Weights
 from ..utils.errors import log_internal_errors
 from ..utils.pytree import leaves
-from .capture.captured_loss import NO_LOSS, CapturedLoss
+from .capture.captured_loss import CapturedLoss
 from .capture.loss_graph import LossGraph
 from .step import WatchedStep
 
@@ -42,7 +45,7 @@ def diagnose_loop(
     diagnosis = Diagnosis.of(incident)
     if step is not None:
         with log_internal_errors("diagnosing a watched loop"), suppress(DeadlineExceeded):
-            diagnoser = _LoopDiagnoser(replay(), loss, Deadline.for_steps_of(history))
+            diagnoser = _LoopDiagnoser(_runnable(replay()), loss, Deadline.for_steps_of(history))
             last_update = (history.latest("grad_norm") or (-1,))[0]
             diagnosis = diagnoser.diagnose(diagnoser.with_batch(incident, step, last_update), step)
     diagnosis.advise_skipping()
@@ -54,8 +57,43 @@ def diagnose_loop(
         diagnosis.add(Evidence.LOSS_CLIMBING(step=stable))
     if diagnosis.kind == "batch_size":
         diagnosis.add(Advice.DROP_LAST())
-    diagnosis.epoch = int(history.latest_value(EPOCH) or 0)
+    diagnosis.epoch = _epoch_of(number, history)
     return diagnosis
+
+
+def diagnose_failed_gpu(
+    error: Exception,
+    suspects: list[WatchedStep],
+    replay: Replay,
+    history: History,
+    backup: CpuBackup,
+    weights: Weights,
+) -> Diagnosis:
+    """Diagnoses a device-side assert, which may be that of any of the steps that the GPU had been given."""
+    specs = [("train", step.spec or replay.spec(step.number)) for step in suspects]
+    incident = Incident("model", suspects[-1].number, error=error)
+    tried = specs if replay.task._has_loss else []
+    diagnosis = diagnose_device_error(
+        replay, incident, tried, Deadline.for_steps_of(history), backup, weights
+    )
+    if diagnosis.has(Evidence.NOT_FOUND_ON_CPU):
+        sample_ref = replay.reader().sample_ref
+        diagnosis.suspects = tuple(sample_ref(index) for _, spec in specs for index in spec.indices)
+    diagnosis.advise_skipping()
+    diagnosis.epoch = _epoch_of(diagnosis.step or 0, history)
+    return diagnosis
+
+
+def _epoch_of(step: int, history: History) -> int:
+    return int(max(history.between(EPOCH, 0, step + 1).values, default=0))
+
+
+def _runnable(replay: Replay) -> Replay:
+    """Leaves a sharded model out of a replay, which can then still find a sample that can't be read."""
+    if not replay.is_sharded:
+        return replay
+    replay.task.model = nn.Identity()
+    return replace(replay, enter_training=lambda: None)
 
 
 def _incident(error: Exception, number: int, step: WatchedStep | None) -> Incident:
@@ -100,7 +138,9 @@ class _LoopDiagnoser:
             diagnosis.kind = "loop" if incident.error else diagnosis.kind
             diagnosis.add_line_of(incident.error)
             diagnosis.add(
-                Evidence.NOT_ON_THE_WAY() if self.loss.is_ready else Advice.GIVE_LOSS(message=NO_LOSS)
+                Evidence.NOT_ON_THE_WAY()
+                if self.loss.is_ready
+                else Advice.GIVE_LOSS(message=self.loss.why_not_ready)
             )
         self._add_suspects(trial, diagnosis)
         return diagnosis

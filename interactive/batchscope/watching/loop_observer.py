@@ -4,7 +4,7 @@ import math
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from weakref import WeakSet
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from ..diagnosis.learning.record import LoopRecord, ModelCall, OptimizerRecord
-from ..session.observer import Observer, StepRecord
-from ..task.layers import cpu_copy
+from ..session.observer import Observer
+from ..task.layers import cpu_copy, is_sharded
 from ..tracing.eager_calls import observe_eager_calls
 from ..utils.errors import try_user_code
 from ..utils.pytree import leaves
@@ -73,8 +73,9 @@ class LoopObserver(Observer):
 
     # Weights and optimizers
 
-    def before_step(self, step: int) -> None:
-        if step == 0:
+    def step_begun(self, step: int) -> None:
+        """Is told of each batch that is fetched. A session's hooks come later, with prefetching or a GPU."""
+        if step == 0 and not is_sharded(self._model):
             with without_modes():
                 self._keep_weights()
                 self._probe(list(self._model.parameters()))
@@ -168,10 +169,8 @@ class LoopObserver(Observer):
         finally:
             self._depth -= 1
 
-    def after_step(self, step: int, record: StepRecord) -> None:
-        if self._calls and any(
-            kind == "logged" and _VALIDATION_NAME.search(name) for kind, name in record.numbers
-        ):
+    def step_ended(self, step: int, numbers: Iterable[tuple[str, str]]) -> None:
+        if self._calls and any(kind == "logged" and _VALIDATION_NAME.search(name) for kind, name in numbers):
             self.after_evaluation(step, {}, None)
         self._forget_calls()
 

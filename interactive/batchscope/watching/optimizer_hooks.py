@@ -1,6 +1,5 @@
 """Global optimizer hooks that see each update of a watched model, before and after it is made."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,30 +13,21 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from ..task.gradients import norm_of, norm_on_the_host
-
 
 @contextmanager
 def optimizer_hooks(
-    model: nn.Module, before: Callable[[Optimizer, float], object], after: Callable[[Optimizer], object]
+    model: nn.Module, before: Callable[[Optimizer], object], after: Callable[[Optimizer], object]
 ) -> Iterator[None]:
-    """Reports each update. `before` also gets the gradients' norm, which is NaN if one is not finite."""
+    """Reports each update: `before` it, once the gradients are there, and `after` it."""
 
     def check(optimizer: Any) -> None:
-        grads = [weight.grad for weight in _weights_of(optimizer) if weight.grad is not None]
-        dense = [grad for grad in grads if not grad.is_sparse]
-        is_on_the_host = not dense or dense[0].is_cpu
-        norm = norm_on_the_host(dense) if is_on_the_host else norm_of(dense, dense[0].device).item()
-        if not math.isfinite(norm) and not all(grad.isfinite().all() for grad in dense):
-            norm = math.nan
-        before(optimizer, norm)
+        before(optimizer)
         under_way.add(optimizer)
 
     def before_update(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if optimizer not in is_ours:
             is_ours[optimizer] = not {*model.parameters()}.isdisjoint(_weights_of(optimizer))
-        is_scaled = getattr(optimizer, "found_inf", None) is not None
-        if not is_ours[optimizer] or is_scaled or isinstance(optimizer, torch.optim.LBFGS):  # those back off
+        if not is_ours[optimizer] or isinstance(optimizer, torch.optim.LBFGS):  # which backs off by itself
             return None
         if not callable(closure := kwargs.get("closure") or next(iter(args[1:]), None)):
             return check(optimizer)

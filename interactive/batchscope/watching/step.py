@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from ..data.reader import ReadError
 from ..data.sampler import BatchSpec
-from ..optim.loss_accumulator import LOSS
+from ..optim.loss_accumulator import GRAD_NORM, LOSS, LR
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
-from ..utils.torch_private import next_node_number
+from ..task.sample_losses import as_float32
+from ..utils.torch_private import is_shard, next_node_number
+from ..utils.transfers import HostCopy
 from .backward_losses import BackwardLosses, losses_as_logged
 
 
@@ -38,33 +39,68 @@ class WatchedStep:
     error: ReadError | None = None
     checksums: list[int] = field(default_factory=list)
     shapes: list[tuple[int, ...]] = field(default_factory=list)
-    numbers: dict[tuple[str, str], float] = field(default_factory=dict)
-    sample_losses: NDArray[np.float32] | None = None
+    numbers: dict[tuple[str, str], Any] = field(default_factory=dict)  # floats, or scalars on a GPU
+    sample_losses: Tensor | None = None
     backward_passes: list[BackwardLosses | None] = field(default_factory=list)  # `None` if it can't be split
     batch_to_check: Any = None
     expected_losses: list[float] = field(default_factory=list)  # from the captured loss, if it is checked
     first_node: int = field(default_factory=next_node_number)  # autograd's, which tells its graph from others
     has_modes: bool = False  # the journal has its layers' train and eval modes
+    has_device_values: bool = False
+    seconds: float = 0.0
+    copy: HostCopy[Any] | None = None  # of its values, from its end until they are on the host
+    is_poisoned: bool = False  # a gradient has been found, on the device, not to be finite
 
     @property
     def loss(self) -> float:
-        return self.numbers.get(LOSS, 0.0)
+        return float(self.numbers.get(LOSS, 0.0))
 
     def log(self, name: str, value: Any) -> None:
-        self.numbers["loss" if name == "loss" else "logged", name] = as_number(name, value)
+        key = "loss" if name == "loss" else "logged", name
+        if isinstance(value, Tensor) and not value.is_cpu and not is_shard(value):
+            wide = torch.promote_types(value.dtype, torch.float32)
+            self.numbers[key], self.has_device_values = value.detach().mean(dtype=wide), True
+        else:
+            self.numbers[key] = as_number(name, value)
         if name == "loss" and getattr(value, "shape", None) == (self.count,):
-            self.sample_losses = torch.as_tensor(value).float().numpy(force=True).copy()
+            self.sample_losses = torch.as_tensor(value).detach().to(torch.float32, copy=True)
 
-    def record(self, previous_end: float) -> StepRecord:
-        seconds = time.perf_counter() - max(self.started, previous_end)
-        return StepRecord(self.numbers, self.details(), [self.count], self.read - self.started, seconds)
+    def log_update(self, lr: Any, norm: float | Tensor, is_of_a_shard: bool) -> None:
+        self.numbers[LR] = lr.detach().clone() if isinstance(lr, Tensor) and not lr.is_cpu else float(lr)
+        self.numbers[("logged", "shard_grad_norm") if is_of_a_shard else GRAD_NORM] = norm
+        self.has_device_values |= isinstance(norm, Tensor) or isinstance(self.numbers[LR], Tensor)
+
+    def end(self, previous_end: float, poison: Tensor | None) -> None:
+        """Notes its time, and starts to copy any values from a GPU."""
+        self.seconds = time.perf_counter() - max(self.started, previous_end)
+        self.batch = self.batch_to_check = None
+        if self.has_device_values or poison is not None:
+            self.copy = HostCopy((self.numbers, self.sample_losses, self.backward_passes, poison))
+
+    def wait(self) -> None:
+        """Brings its values to the host."""
+        if self.copy is not None:
+            numbers, self.sample_losses, self.backward_passes, poison = self.copy.wait()
+            self.numbers = {key: float(value) for key, value in numbers.items()}
+            self.copy, self.has_device_values = None, False
+            self.is_poisoned = poison is not None and bool(poison.isnan())
+
+    def drop_values(self) -> None:
+        """Gives up the values that are on a GPU which has failed."""
+        self.numbers = {key: value for key, value in self.numbers.items() if isinstance(value, float)}
+        self.sample_losses, self.backward_passes, self.copy = None, [], None
+
+    def record(self) -> StepRecord:
+        return StepRecord(self.numbers, self.details(), [self.count], self.read - self.started, self.seconds)
 
     def details(self) -> StepDetails:
         spec, samples = self.spec, None
         if spec is not None and spec.parts[0]:
             samples = spec.epoch, spec.parts[0][0][0], spec.indices
-        details = StepDetails(self.checksums, [self.shapes], self.sample_losses, samples)
-        if self.sample_losses is None and self.backward_passes:
+        details = StepDetails(self.checksums, [self.shapes], None, samples)
+        if self.sample_losses is not None:
+            details.sample_losses = as_float32(self.sample_losses)
+        elif self.backward_passes:
             details.read_losses = partial(losses_as_logged, self.backward_passes, self.numbers.get(LOSS))
             details.losses_are_from_graph = True
         return details

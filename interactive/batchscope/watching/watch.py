@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from ..diagnosis.learning.record import TrainingRecord
-from ..replay.replay import Replay
+from ..replay.replay import Replay, ShardedModelError
 from ..session.live_run import LiveRun
 from ..session.monitoring.attach import attach_monitors
 from ..session.monitoring.layer_monitor import Interval, check_interval
@@ -18,8 +18,9 @@ from ..session.tensorboard import check_installed
 from ..session.view import Capabilities
 from ..store.checkpoints import check_which
 from ..store.folder import PathLike
+from ..store.journal import Journal
 from ..task.device import Hardware
-from ..task.layers import cpu_copy
+from ..task.layers import cpu_copy, is_sharded
 from ..task.spans import positive
 from ..task.task import Task
 from .batches import WatchedBatches
@@ -67,8 +68,8 @@ class Watch(LiveRun):
     def __init__(
         self, loop: WatchedLoop, tensorboard: bool | PathLike, layers_every: Interval, findings: bool
     ) -> None:
-        super().__init__(loop.session, tensorboard, is_rank0=not loop.rank)
         self._loop, self._model = loop, loop.model
+        super().__init__(loop.session, tensorboard, is_rank0=not loop.rank)
         if not loop.rank:
             attach_monitors(loop.session, loop, layers_every, findings)
 
@@ -115,11 +116,22 @@ class Watch(LiveRun):
 
     @property
     def progress(self) -> Progress:
-        return replace(super().progress, memory=Hardware.of(self._model).memory())
+        progress, memory = super().progress, Hardware.of(self._model).memory()
+        # The views go by the steps that have been recorded.
+        progress = replace(progress, step=progress.step - len(self._loop.ended), memory=memory)
+        workers = getattr(
+            getattr(loader := self._loop.batches.loader, "base_dataloader", loader), "num_workers", None
+        )
+        return progress.with_advice(workers, "Give the DataLoader num_workers={workers}.")
 
     def weights(self, which: str = "best") -> dict[str, Any]:
         """Returns the model's weights as they are now, since a watched loop has no checkpoints."""
         check_which(which)
+        if is_sharded(self._model):
+            raise ShardedModelError(
+                "This rank has only its shard of the weights. Gather them on all ranks with "
+                "torch.distributed.checkpoint.state_dict.get_model_state_dict."
+            )
         with self._session.model_lock.take():
             return cpu_copy(self._model.state_dict())
 
@@ -145,7 +157,13 @@ class Watch(LiveRun):
         return self._loop.training_record()
 
     def _replay(self) -> Replay:
+        self._loop.ended.catch_up()
         return self._loop.replay()
+
+    @property
+    def _journal(self) -> Journal:
+        self._loop.ended.catch_up()
+        return self._session.journal
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:

@@ -51,8 +51,11 @@ function noticeKernelEnd(model) {
 function keepKeysFromNotebook(root) {
   const suppress = (isOurs) => root.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
   suppress(true);
-  root.onkeydown = root.onkeyup = ({ key, ctrlKey, metaKey, altKey, shiftKey, type }) =>
+  const onKey = ({ key, ctrlKey, metaKey, altKey, shiftKey, type }) =>
     suppress(!(ctrlKey || metaKey || altKey || shiftKey || (key === "Escape" && type === "keydown")));
+  // Not as `onkeydown`, whose result of false would cancel the key.
+  root.addEventListener("keydown", onKey);
+  root.addEventListener("keyup", onKey);
   root.addEventListener("focusin", () => suppress(true));
 }
 

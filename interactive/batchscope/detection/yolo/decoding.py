@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
+from ...utils.transfers import to_host
 from ..predictions import Detections, make_detections
 from .network import YOLOv3
 
@@ -23,7 +24,7 @@ def detect(model: YOLOv3, images: Tensor, confidence: float, overlap: float, mos
     boxes = boxes.gather(1, (indices // len(classes))[..., None].expand(-1, -1, 4))
     detections = []
     with torch.autocast("cpu", enabled=False):
-        for candidates in zip(boxes.cpu(), (indices % len(classes)).cpu(), scores.cpu(), strict=True):
+        for candidates in zip(*to_host((boxes, indices % len(classes), scores)), strict=True):
             corners, labels, box_scores = (column[candidates[2] >= confidence] for column in candidates)
             kept = batched_nms(corners, box_scores, labels, overlap)[:most]
             columns = corners[kept].numpy(), labels[kept].numpy(), box_scores[kept].numpy()

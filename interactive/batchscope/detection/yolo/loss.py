@@ -1,18 +1,19 @@
 """YOLOv3's loss, as one value per image for each term."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..batches import Batch
-from ..samples import sides
 from .grid import Grid
-from .iou import generalised_iou, overlap_with
+from .iou import Boxes, giou_loss, overlap_margins
 from .network import YOLOv3
 from .targets import Targets, build_targets
 
+_FAR = 1e20  # more than any area
 _MAX_PAIRS = 2**24  # of a prediction and a box, at a time
 
 
@@ -38,49 +39,57 @@ class YoloLoss:
         targets = build_targets(batch.boxes, batch.weights, grid)
         indices = targets.slots.flatten(1)[..., None].expand(-1, -1, raw.shape[-1])
         chosen = raw.gather(1, indices).view(*targets.slots.shape, -1)  # (B, M, A, 5 + classes)
-        truth = batch.boxes[:, :, None]  # (B, M, 1, 4)
-        overlap = generalised_iou(grid.boxes(chosen, targets.slots), truth)
+        offsets, log_sides, _, logits = chosen.split([2, 2, 1, raw.shape[-1] - 5], dim=-1)
+        predicted = grid.decode_in(targets.cells, offsets, log_sides)
+        misfit = giou_loss(predicted, (targets.centres, targets.sides), targets.areas)
 
         # A small box counts up to twice as much as one that fills the image.
-        area = sides(truth).prod(-1)
-        box_weights = targets.weights * (2 - area / (grid.width * grid.height)).clamp(min=1)
-        classes = batch.labels[..., None, None] == torch.arange(raw.shape[-1] - 5, device=raw.device)
+        box_weights = targets.weights * torch.rsub(
+            targets.areas, 2, alpha=1 / (grid.width * grid.height)
+        ).clamp(min=1)
+        classes = batch.labels[..., None, None] == torch.arange(logits.shape[-1], device=raw.device)
+        wrong_class = _cross_entropy(logits, classes.float().expand_as(logits), targets.weights[..., None])
         return {
-            "xy": _weighted_sum(_divergence(chosen[..., :2], targets.offsets).sum(-1), box_weights),
-            "wh": _weighted_sum((chosen[..., 2:4] - targets.log_sides).square().sum(-1) / 2, box_weights),
-            "obj": self._objectness(raw, batch, grid, targets, overlap.detach().clamp(min=0)),
-            "cls": _weighted_sum(_divergence(chosen[..., 5:], classes.float()).sum(-1), targets.weights),
-            "iou": _weighted_sum(1 - overlap, targets.weights) * self.iou_weight,
+            "xy": _by_image(_divergence(offsets, targets.offsets) * box_weights[..., None]),
+            "wh": _by_image(
+                F.mse_loss(log_sides, targets.log_sides, reduction="none") * (box_weights[..., None] / 2)
+            ),
+            "obj": self._objectness(raw, batch, grid, targets, misfit),
+            "cls": _by_image(wrong_class),
+            "iou": _by_image(misfit * (targets.weights * self.iou_weight)),
         }
 
-    def _objectness(self, raw: Tensor, batch: Batch, grid: Grid, targets: Targets, overlap: Tensor) -> Tensor:
+    def _objectness(self, raw: Tensor, batch: Batch, grid: Grid, targets: Targets, misfit: Tensor) -> Tensor:
         """Computes the objectness loss.
 
         The target of a slot with a box is its IoU with that box, so that better boxes get higher scores.
         """
         with torch.no_grad():
-            slots, zeros = targets.slots.flatten(1), raw.new_zeros(raw.shape[:2])  # (B, P)
-            assigned = zeros.scatter_add(1, slots, targets.weights.flatten(1)) > 0
-            target = zeros.scatter_add(1, slots, (targets.weights * overlap).flatten(1))
-            counted = assigned | (_best_overlaps(grid.boxes(raw), batch) <= self.ignore_above)
-        return (_divergence(raw[..., 4], target) * counted).sum(dim=1)
+            slots, weights = targets.slots.flatten(1), targets.weights.flatten(1)
+            overlaps = weights.addcmul(weights, misfit.flatten(1), value=-1).relu_()
+            target = raw.new_zeros(raw.shape[:2]).scatter_add_(1, slots, overlaps)  # (B, P)
+            margins = self._margins(grid.decode(raw[..., :2], raw[..., 2:4]), batch, targets.areas[..., 0])
+            is_ignored = margins.scatter_add_(1, slots, weights * -_FAR) > 0  # a slot with a box never is
+        return _by_image(_divergence(raw[..., 4], target).masked_fill(is_ignored, 0))
+
+    def _margins(self, predicted: Boxes, batch: Batch, areas: Tensor) -> Tensor:
+        width = max(_MAX_PAIRS // predicted[0].numel(), 1)
+        parts = zip(*(each.split(width, dim=1) for each in (batch.boxes, areas, batch.crowd)), strict=True)
+        margins = (
+            overlap_margins(predicted, boxes, area, crowd, self.ignore_above) for boxes, area, crowd in parts
+        )
+        return reduce(torch.maximum, margins)
 
 
-def _best_overlaps(predicted: Tensor, batch: Batch) -> Tensor:
-    """Returns each prediction's highest IoU with a box, or share inside a crowd, as (B, P)."""
-    best = predicted.new_zeros(predicted.shape[:2])
-    width = max(_MAX_PAIRS // best.numel(), 1)
-    for boxes, crowd in zip(batch.boxes.split(width, dim=1), batch.crowd.split(width, dim=1), strict=True):
-        overlaps = overlap_with(predicted[:, None], boxes[:, :, None], crowd[..., None])
-        best = torch.maximum(best, overlaps.amax(dim=1))
-    return best
+def _cross_entropy(logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, target, weight, reduction="none")
 
 
 def _divergence(logits: Tensor, target: Tensor) -> Tensor:
     """Returns binary cross-entropy minus its minimum, so that a perfect prediction plots as 0."""
-    entropy = -torch.xlogy(target, target) - torch.xlogy(1 - target, 1 - target)
-    return F.binary_cross_entropy_with_logits(logits, target.expand_as(logits), reduction="none") - entropy
+    rest = 1 - target
+    return _cross_entropy(logits, target) + torch.xlogy(target, target) + torch.xlogy(rest, rest)
 
 
-def _weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum(dim=(1, 2))
+def _by_image(values: Tensor) -> Tensor:
+    return values.sum(dim=tuple(range(1, values.ndim)))

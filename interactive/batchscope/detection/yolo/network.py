@@ -15,6 +15,8 @@ from .grid import ANCHORS_PER_CELL, Grid
 from .layers import ConvBlock, scaled
 
 STRIDE = 32
+# Darknet's GPU code, which trained its weights, divides by sqrt(variance + 1e-5).
+DARKNET_EPS = 1e-5
 _PAPER_WIDTHS = (128, 256, 512)
 _OBJECT_PRIOR = 0.005
 
@@ -28,6 +30,7 @@ class Design:
     size: int
     width: float
     as_darknet: bool = False  # use Darknet's leaky ReLU slope and BatchNorm epsilon, for its weights
+    darknet_eps: float = 1e-6  # that of runs which don't name one; new ones get `DARKNET_EPS`
 
 
 class YOLOv3(nn.Module):
@@ -58,8 +61,7 @@ class YOLOv3(nn.Module):
         self.register_buffer("anchors", torch.ones(ANCHORS_PER_CELL * len(self.strides), 2))
         self.register_buffer("mean", torch.tensor(self.backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(self.backbone.std).view(3, 1, 1))
-        if design.as_darknet:
-            self._compute_as_darknet()
+        self.set_design(design)
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-2] % STRIDE or images.shape[-1] % STRIDE:
@@ -77,14 +79,18 @@ class YOLOv3(nn.Module):
     def grid(self, images: Tensor) -> Grid:
         return Grid(images.shape[-1], images.shape[-2], self.strides, self.anchors)
 
-    def _compute_as_darknet(self) -> None:
+    def set_design(self, design: Design) -> None:
+        """Takes on a design that has the same layers, but perhaps Darknet's constants."""
+        self.design = design
+        if not design.as_darknet:
+            return
         self.mean.zero_()
         self.std.fill_(1)
         for layer in self.modules():
             if isinstance(layer, nn.LeakyReLU):
                 layer.negative_slope = 0.1
             elif isinstance(layer, nn.BatchNorm2d):
-                layer.eps = 1e-6
+                layer.eps = self.design.darknet_eps
 
 
 class Neck(nn.Module):

@@ -7,13 +7,14 @@ the data, so the host never waits for a GPU.
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..checks.box_statistics import EXTRA_ANCHOR_IOU
-from ..samples import shape_iou, sides
 from .grid import Grid
 
 _IOU_LEVELS = 2**16
+_LEAST_SIDE, _LEAST_AREA = 1e-15, 1e-9  # padding gets that side, so that it has a logarithm
 
 
 @dataclass
@@ -22,28 +23,32 @@ class Targets:
 
     slots: Tensor
     weights: Tensor  # 0 where that anchor doesn't learn that box
+    cells: Tensor  # (B, M, A, 2): the slot's column and row
     offsets: Tensor  # (B, M, A, 2): the centre within its cell
     log_sides: Tensor  # (B, M, A, 2): log(box / anchor)
+    centres: Tensor  # (B, M, 1, 2) in pixels
+    sides: Tensor  # (B, M, 1, 2)
+    areas: Tensor  # (B, M, 1)
 
 
 def build_targets(boxes: Tensor, weights: Tensor, grid: Grid) -> Targets:
-    box_sides = sides(boxes)  # (B, M, 2)
-    real = (weights > 0) & (box_sides > 0).all(dim=-1)
-    box_sides = torch.where(real[..., None], box_sides, 1.0)
-    slots, offsets = grid.locate((boxes[..., :2] + boxes[..., 2:]) / 2)
-    iou = shape_iou(box_sides, grid.anchors)
-    best = iou.argmax(dim=-1, keepdim=True) == torch.arange(iou.shape[-1], device=iou.device)
-    wanted = real[..., None] & (best | (iou > EXTRA_ANCHOR_IOU))
-    assigned = wanted & _wins(slots, torch.where(wanted, iou + best, -1.0), len(grid))
-    return Targets(
-        slots, weights[..., None] * assigned, offsets, (box_sides[..., None, :] / grid.anchors).log()
-    )
+    starts, ends = boxes[:, :, None].split(2, dim=-1)
+    centres, sides = starts.lerp(ends, 0.5), (ends - starts).clamp(min=_LEAST_SIDE)
+    areas, weights = sides.prod(dim=-1), weights[..., None]
+    slots, cells, offsets = grid.locate(centres[:, :, 0])
+    shared = sides.minimum(grid.anchors).prod(dim=-1)
+    iou = shared / (areas + grid.anchors.prod(dim=-1) - shared)  # as if all had one centre
+    claims = iou.scatter(-1, iou.argmax(dim=-1, keepdim=True), 1.0, reduce="add")
+    is_real = areas.minimum(weights) > _LEAST_AREA
+    wins = _wins(slots, F.threshold(claims * is_real, EXTRA_ANCHOR_IOU, 0), len(grid))
+    return Targets(slots, weights * wins, cells, offsets, (sides / grid.anchors).log(), centres, sides, areas)
 
 
 def _wins(slots: Tensor, claims: Tensor, count: int) -> Tensor:
-    """Returns which claims win their slot. A slot predicts one box: the strongest, and of equals the last."""
+    """Returns which claims above 0 win their slot: the strongest, and of equals the last box's."""
     images, boxes, _ = slots.shape
-    ranks = (claims * _IOU_LEVELS).long() * boxes + torch.arange(boxes, device=slots.device)[:, None]
-    ranks, flat = ranks.view(images, -1), slots.view(images, -1)  # (B, M × A)
-    strongest = ranks.new_zeros(images, count).scatter_reduce_(1, flat, ranks, "amax")
+    levels = min(_IOU_LEVELS, 2**29 // boxes)  # ranks are int32, since MPS has no maximum of int64
+    numbers = torch.arange(boxes, device=slots.device, dtype=torch.int32)[:, None]
+    ranks, flat = numbers.add((claims * levels).int(), alpha=boxes).flatten(1), slots.flatten(1)
+    strongest = ranks.new_full((images, count), boxes).scatter_reduce_(1, flat, ranks, "amax")
     return (strongest.gather(1, flat) == ranks).view_as(slots)

@@ -1,7 +1,7 @@
 """YOLOv3 as a `Task`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any
 
@@ -22,7 +22,7 @@ from .darknet import is_darknet
 from .decoding import detect
 from .grid import Grid
 from .loss import YoloLoss
-from .network import STRIDE, Design, YOLOv3
+from .network import DARKNET_EPS, STRIDE, Design, YOLOv3
 from .pretrained import LoadReport, Weights, earlier_run, load_pretrained
 
 
@@ -125,6 +125,11 @@ class YoloTask(DetectionTask):
     def describe(self) -> Mapping[str, Any]:
         return {"model": "yolov3", **asdict(self.design)}
 
+    def _resume_as(self, saved: Mapping[str, Any]) -> None:
+        self.design = replace(self.design, darknet_eps=saved.get("darknet_eps", Design.darknet_eps))
+        if isinstance(self.model, YOLOv3):
+            self.model.set_design(self.design)
+
     def _choices(self) -> dict[str, Any]:
         anchors = self.model.get_buffer("anchors").round().int().tolist()
         return super()._choices() | {"pretrained": self.loaded.source, "anchors": str(anchors)}
@@ -141,7 +146,8 @@ def _design(
     if is_darknet(pretrained) and backbone not in ("darknet53", "tiny"):
         raise ValueError(f'Darknet\'s weights are for backbone="darknet53" or "tiny", not {backbone!r}.')
     as_darknet = is_darknet(pretrained) or earlier.get("as_darknet", False)
-    return Design(backbone, classes, size, float(width), as_darknet)
+    eps = DARKNET_EPS if is_darknet(pretrained) else earlier.get("darknet_eps", Design.darknet_eps)
+    return Design(backbone, classes, size, float(width), as_darknet, eps)
 
 
 def _adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:

@@ -27,23 +27,32 @@ _MOST_SIZES = 24
 def preflight(
     replay: Replay, seconds: float, steps: int, batch_size_is_known: bool = True
 ) -> Iterator[Incident | Fault]:
-    """Runs each check in its share of the time. What fails at step 0 anyway is left to that step."""
-    trial = Trial(replay, replay.reader(), replay.spec(0), Deadline(seconds))
+    """Runs each check in its share of the time. What fails at step 0 anyway is left to that step.
+
+    The first pass is not counted, since it may load a GPU's libraries or fill a cache.
+    """
+    trial = Trial(replay, replay.reader(), replay.spec(0), Deadline(math.inf))
     started = time.perf_counter()
     first = trial.attempt(trial.slots[:_FEW])
     if first.failed and (first := trial.attempt(trial.slots)).failed:
         return
-    each = (time.perf_counter() - started) / len(first.rebuilt.slots)
+    if (taken := time.perf_counter() - started) > seconds / _MOST_SIZES:  # which may be mostly a warm-up
+        started = time.perf_counter()
+        trial.attempt(first.rebuilt.slots)
+        taken = time.perf_counter() - started
+    each = taken / len(first.rebuilt.slots)
     checks = (
         lambda trial: _short_batches(trial, steps) if batch_size_is_known else (),
         lambda trial: filter(None, [unrepeatable(trial, trial.slots[:8])]),
         _evaluation,
         lambda trial: _other_sizes(trial, first, steps, each),
     )
-    deadline = trial.deadline
+    deadline = Deadline(seconds)
     for number, check in enumerate(checks):
+        # A check's first pass may be slow too, as on a new shape, and must not cost the next check its turn.
+        share = max(deadline.left / min(len(checks) - number, 2), seconds / (2 * len(checks)))
         with suppress(DeadlineExceeded):
-            yield from check(replace(trial, deadline=Deadline(deadline.left / min(len(checks) - number, 2))))
+            yield from check(replace(trial, deadline=Deadline(share)))
 
 
 def _short_batches(trial: Trial, steps: int) -> Iterator[Incident]:

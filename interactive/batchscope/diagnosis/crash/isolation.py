@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ...data.workers import forks
+from ...data.start_method import forks
 from ...utils import heartbeat
 from ...utils.pickling import pickled
 from ...utils.watchdog import Watchdog, die

@@ -1,5 +1,6 @@
 """Reproduces a crash or a hang with the samples of the lost process, each time in a process of its own."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,15 +12,16 @@ from ...replay.replay import Replay
 from ...replay.step_source import StepSource
 from ...utils.messages import error_text
 from ..bisect import bisect
-from ..diagnose import diagnose
 from ..records import Diagnosis
 from ..trial import Deadline, DeadlineExceeded, Trial
 from ..wording import Evidence
+from .device_error import Suspect, diagnose_first_error, suspects_of
 from .first_failure import CrashError
 from .isolation import run_isolated
 
 _MOST_SECONDS = 30  # for a sample that may hang; ten times that for a pass of the model
 _SECONDS_FOR_ALL = 300
+_MOST_SUSPECTS = 1000  # batches
 
 
 def diagnose_crash(replay: Replay, crash: CrashError, hang_seconds: float) -> Diagnosis:
@@ -67,16 +69,18 @@ class _CrashSearch:
         diagnosis.add(Evidence.RECURS_IN_ISOLATION(how=how, alone=bool(culprits)))
 
     def replay_error(self) -> None:
-        """Tries each step that the GPU had been given, on the CPU, since a GPU reports an error late."""
+        """Tries the batches that the GPU had been given, on the CPU, since a GPU reports an error late."""
         diagnosis, last = self.diagnosis, self.crash.first
-        for step in range(last.settled, last.step + 1):
-            found = run_isolated(partial(_diagnose, self._trial(step)), 10 * _MOST_SECONDS).result
-            if isinstance(found, Diagnosis):
-                diagnosis.evidence[:0] = [diagnosis.cause, Evidence.REPLAYED_ON_CPU(), *found.evidence]
-                for name in ("cause", "help", "step", "samples", "suspects", "stage", "layer", "picture"):
-                    setattr(diagnosis, name, getattr(found, name))
-                return
-        diagnosis.add(Evidence.PASSES_ON_CPU())
+        evaluated = None if self.crash.split == "train" else min(last.indices, default=sys.maxsize)
+        steps = range(last.settled, last.step + 1)
+        suspects = list(islice(suspects_of(self.replay, steps, evaluated), _MOST_SUSPECTS))
+        search = partial(_diagnose, self._bare_replay(), suspects)
+        if not isinstance(found := run_isolated(search, 10 * _MOST_SECONDS).result, Diagnosis):
+            diagnosis.add(Evidence.PASSES_ON_CPU())
+            return
+        diagnosis.evidence[:0] = [diagnosis.cause, Evidence.REPLAYED_ON_CPU(), *found.evidence]
+        for name in ("cause", "help", "step", "samples", "suspects", "stage", "layer", "picture"):
+            setattr(diagnosis, name, getattr(found, name))
 
     def _dies(self, trial: Trial, slots: Sequence[Slot]) -> bool:
         trial.deadline.check()
@@ -84,15 +88,18 @@ class _CrashSearch:
             return not run_isolated(partial(_attempt, trial, slots), self.seconds * 10).survived
         return not run_isolated(partial(_read, trial, slots), self.seconds).survived
 
+    def _bare_replay(self) -> Replay:
+        """Makes a replay that holds nothing of the run, so that it can be pickled."""
+        task, source = self.replay.task, StepSource(self.replay.sampler)
+        return Replay(task, source, self.replay.hardware, nullcontext, enter_training=task.model.train)
+
     def _trial(self, step: int) -> Trial:
-        """Makes a trial that holds nothing of the run, so that it can be pickled."""
         replay, last, split = self.replay, self.crash.first, self.crash.split
         if split == "train":
             spec = replay.spec(step)
         else:
             spec = BatchSpec(0, 0, [[(index, index) for index in last.indices or [last.index]]])
-        source = StepSource(replay.sampler)
-        bare = Replay(replay.task, source, replay.hardware, nullcontext, enter_training=replay.model.train)
+        bare = self._bare_replay()
         part = spec.owners.index(last.rank) if last.rank in spec.owners else 0
         return Trial(bare, bare.reader(split), spec, Deadline(_SECONDS_FOR_ALL), part)
 
@@ -105,7 +112,5 @@ def _attempt(trial: Trial, slots: Sequence[Slot]) -> None:
     trial.attempt(list(slots) * (2 if len(slots) == 1 else 1))  # or BatchNorm would raise first
 
 
-def _diagnose(trial: Trial) -> Diagnosis | None:
-    if not (failed := trial.attempt(trial.slots)).failed:
-        return None
-    return diagnose(trial.replay, trial.incident(failed, trial.spec.step), trial.deadline)
+def _diagnose(replay: Replay, suspects: list[Suspect]) -> Diagnosis | None:
+    return diagnose_first_error(replay, suspects, Deadline(_SECONDS_FOR_ALL / 3))

@@ -152,9 +152,10 @@ def in_source(error: BaseException) -> BadIndex | None:
         with suppress(
             UnknownValueError, SyntaxError, LookupError, TypeError, ValueError, RuntimeError, AttributeError
         ):
-            if (node := _subscript_at(frame)) is not None:
+            if nodes := _subscripts_at(frame):
                 code = frame.tb_frame
-                return _in_node(node, ChainMap(dict(code.f_locals), code.f_globals, code.f_builtins))
+                scope = ChainMap(dict(code.f_locals), code.f_globals, code.f_builtins)
+                return next(filter(None, (_in_node(node, scope) for node in nodes)), None)
     return None
 
 
@@ -179,19 +180,22 @@ def _in_node(node: ast.Subscript, scope: Mapping[str, Any]) -> BadIndex | None:
     return None
 
 
-def _subscript_at(frame: TracebackType) -> ast.Subscript | None:
+def _subscripts_at(frame: TracebackType) -> list[ast.Subscript]:
+    """Returns the subscript at which a frame has failed or, under Python 3.10, all those on its line."""
     code = frame.tb_frame.f_code
     before = (dis.opname[op] for op in code.co_code[frame.tb_lasti :: -2])
     if not next(name for name in before if name != "CACHE").startswith(("BINARY", "STORE")):
-        return None  # as for most frames, and parsing a file takes time
+        return []  # as for most frames, and parsing a file takes time
+    tree = ast.parse("".join(linecache.getlines(line_of(frame).file)))
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Subscript)]
+    if not hasattr(code, "co_positions"):
+        return sorted((node for node in nodes if node.lineno == frame.tb_lineno), key=_end_of)
     place = next(islice(code.co_positions(), frame.tb_lasti // 2, None))
-    for node in ast.walk(ast.parse("".join(linecache.getlines(line_of(frame).file)))):
-        if (
-            isinstance(node, ast.Subscript)
-            and (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset) == place
-        ):
-            return node
-    return None
+    return [n for n in nodes if (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset) == place]
+
+
+def _end_of(node: ast.expr) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
 
 
 def _in_subscript(array: Any, key: Any, name: str) -> Iterator[tuple[int, BadIndex]]:

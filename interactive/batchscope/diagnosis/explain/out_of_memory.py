@@ -2,9 +2,11 @@
 
 import gc
 import traceback
+from contextlib import suppress
 
 import torch
 
+from ...utils.errors import is_out_of_memory
 from ...utils.messages import counted, shape_text
 from ..records import Diagnosis
 from ..trial import Trial
@@ -14,19 +16,18 @@ from .layer_names import name_of
 _LARGEST = 3
 
 
-def is_out_of_memory(error: BaseException | None) -> bool:
-    # The CPU's allocator has no kind of error of its own.
-    on_cpu = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
-    return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
-
-
 def free_activations(error: BaseException | None) -> None:
     """Clears a traceback's frames, which hold every activation of the pass that failed."""
+    if error is None:
+        return
     while error is not None:
         traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            _ = frame.f_locals  # before Python 3.13, this copy of them is emptied only when it is read
         error = error.__context__
     gc.collect()
-    torch.cuda.empty_cache()
+    with suppress(RuntimeError):  # after a device-side assert
+        torch.cuda.empty_cache()
 
 
 def explain_memory(trial: Trial, diagnosis: Diagnosis) -> None:

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from ...data.reader import MicroBatch
-from ...replay.replay import Replay
+from ...replay.replay import SHARDED, Replay
 from ...store.folder import RunFolderError
+from ...task.layers import is_sharded
 from ...utils.fault import Fault
 from ...utils.messages import listed
 from ..trial import Deadline, DeadlineExceeded
@@ -124,6 +125,8 @@ class Evidence:
     def passes(self) -> Passes:
         if self._effort is Effort.NO_PASSES:
             raise CannotCheck("the run is one of several processes")
+        if self.replay.is_sharded:
+            raise CannotCheck(SHARDED)
         if self.replay.caveat:
             raise CannotCheck("the loss that was captured from the loop is not the one that it logs")
         return Passes(self.replay, self._deadline, 2 if self.is_quick else 64)
@@ -138,9 +141,14 @@ class Evidence:
             return getattr(loader, "collate_fn", None) is default_collate
         return True
 
-    @property
+    @fact
     def model(self) -> nn.Module:
-        return self.replay.model if self._record is None or self._record.model is None else self._record.model
+        model = (
+            self.replay.model if self._record is None or self._record.model is None else self._record.model
+        )
+        if is_sharded(model):
+            raise CannotCheck(SHARDED)
+        return model
 
     @fact
     def names(self) -> dict[Tensor, str]:

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
-
-from ...utils.errors import log_internal_errors
+from ...utils.errors import is_device_error, is_out_of_memory, log_internal_errors
 from ...utils.fault import Fault
 from ..trial import DeadlineExceeded
 from .evidence import Evidence
@@ -92,7 +90,11 @@ def _run(check: Check, evidence: Evidence) -> tuple[list[Fault | str], str]:
             return found, str(reason)
         except DeadlineExceeded:
             return found, "the time ran out"
-        except torch.OutOfMemoryError:
-            return found, "the device ran out of memory"
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                return found, "the device ran out of memory"
+            if not is_device_error(error):
+                raise
+            return found, "the GPU has failed"
         return found, ""
     return found, "batchscope itself failed, and has logged why"

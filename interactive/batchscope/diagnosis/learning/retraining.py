@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 
 from ...data.reader import MicroBatch
 from ...task.layers import assign
-from ...utils.torch_private import disable_torch_function
+from ...utils.torch_private import disable_torch_function, is_plain_tensor
 from .graph import Graph
 from .passes import Passes, Score
 from .record import Group, OptimizerRecord, TrainingRecord
@@ -203,7 +203,11 @@ def has_room(weights: Sequence[Tensor], copies: int) -> bool:
 def gradients_off_the_device(model: nn.Module | None) -> Iterator[None]:
     """Moves the run's own gradients to the CPU for a while, if a second set would not fit beside them."""
     weights = [weight for weight in (model.parameters() if model else ()) if weight.grad is not None]
-    moved = {} if has_room(weights, 1) else {weight: _on_cpu(weight.grad) for weight in weights}
+    moved = (
+        {}
+        if has_room(weights, 1) or not all(map(is_plain_tensor, weights))
+        else {weight: _on_cpu(weight.grad) for weight in weights}
+    )
     try:
         for weight in moved:
             weight.grad = None

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...utils.transfers import to_host
 from ..stages import TextBatch
 from .crf import CRF
 from .design import Design
@@ -118,5 +119,5 @@ class Tagger(nn.Module):
         """Predicts the tags of the tokens that were not cut."""
         scores = self(batch) if scores is None else scores
         best = scores.argmax(dim=2) if self.crf is None else self.crf.decode(scores, token_mask(batch))
-        rows = zip(best.tolist(), batch.lengths.tolist(), strict=True)
+        rows = zip(*(each.tolist() for each in to_host((best, batch.lengths))), strict=True)
         return [[str(self.design.classes[tag]) for tag in row[:length]] for row, length in rows]

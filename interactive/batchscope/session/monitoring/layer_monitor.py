@@ -9,14 +9,14 @@ from contextlib import ExitStack
 from numbers import Integral
 from typing import Any, Literal
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ...tracing.eager_calls import observe_eager_calls
-from ...utils.errors import logger
+from ...utils.errors import is_device_error, is_out_of_memory, logger
 from ...utils.heartbeat import Phase
 from ...utils.torch_private import is_transforming, without_modes
+from ...utils.transfers import HostCopy
 from ..observer import Observer, StepRecord
 from ..session import Session
 from .layer_step import LayerStep
@@ -44,8 +44,8 @@ class LayerMonitor(Observer):
     def __init__(self, session: Session, model: Callable[[], nn.Module], every: Interval) -> None:
         self._session, self._model = session, model
         self._every = int(every) if isinstance(every, Integral) else None
-        self._is_watched = bool(session.settings.get("watched"))
         self._steps: deque[LayerStep] = deque()  # more than one while the host runs ahead of a GPU
+        self._sent: deque[tuple[LayerStep, HostCopy[Tensor]]] = deque()
         self._last_begun, self._has_saved = -math.inf, False
         self._unpaid = 0.0  # the seconds of its own work that training has not yet made up for
         self._optimizers: dict[Optimizer, int] = {}  # the step of each one's newest update
@@ -54,8 +54,6 @@ class LayerMonitor(Observer):
         self._has_failed = False
 
     def before_step(self, step: int) -> None:
-        if self._is_watched:  # a loop that prefetches trains on the oldest batch
-            step = self._session.step
         if self._observed is not None:
             self._stop_observing()
         if step <= self._last_begun:  # the run has gone back, or tries a step again
@@ -79,11 +77,15 @@ class LayerMonitor(Observer):
         if self._observed is not None and self._observed.step <= step:
             self._stop_observing()
         while self._steps and self._steps[0].step <= step and not self._awaits_an_update(step):
+            self._work(self._send_oldest)
+        while self._sent and not self._sent[0][1].is_under_way:
             self._save_oldest()
 
     def on_stop(self) -> None:
         self._stop_observing()
         while self._steps and self._steps[0].step < self._session.step:
+            self._work(self._send_oldest)
+        while self._sent:
             self._save_oldest()
         self._steps.clear()
         self._optimizers.clear()
@@ -128,12 +130,16 @@ class LayerMonitor(Observer):
         self._observed = None
         self._observing.close()
 
-    def _save_oldest(self) -> None:
-        def save(measured: LayerStep) -> None:
-            if self._session.folder.is_ours():
-                self._session.folder.layers.save(measured.record())
+    def _send_oldest(self) -> None:
+        measured = self._steps.popleft()
+        self._sent.append((measured, measured.send()))
 
-        self._work(save, self._steps.popleft())
+    def _save_oldest(self) -> None:
+        def save(measured: LayerStep, values: HostCopy[Tensor]) -> None:
+            if self._session.folder.is_ours():
+                self._session.folder.layers.save(measured.record(values.wait().numpy()))
+
+        self._work(save, *self._sent.popleft())
         if not self._has_saved:  # the first time is mostly that of loading code, and says little of the next
             self._has_saved, self._unpaid = True, 0.0
 
@@ -146,8 +152,9 @@ class LayerMonitor(Observer):
         except Exception as error:
             self._stop_observing()
             self._steps.clear()
+            self._sent.clear()
             # A full disk or a failing device is for the training itself to report.
-            if not isinstance(error, OSError | torch.OutOfMemoryError) and "CUDA error" not in str(error):
+            if not (isinstance(error, OSError) or is_out_of_memory(error) or is_device_error(error)):
                 self._has_failed = True
                 logger.exception(
                     "batchscope has a bug: it failed while measuring the layers, and has stopped."

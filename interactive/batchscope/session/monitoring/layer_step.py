@@ -5,11 +5,14 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torch.optim import Optimizer
 
 from ...store.layers import STATISTICS, LayerKey, LayerRecord, merged
+from ...task.layers import is_sharded
+from ...utils.transfers import HostCopy
 from .layer_outputs import LayerOutputs
 from .layer_updates import LayerUpdates
 from .layer_values import DeviceValues
@@ -26,6 +29,8 @@ class LayerStep:
         self.names = {module: name or type(module).__name__ for name, module in model.named_modules()}
         self._weights = _weights_by_layer(self.names)
         first = next((weights[0] for weights in self._weights.values() if weights), None)
+        if is_sharded(model):  # whose weights are shards, or are gathered only for a moment
+            self._weights = {layer: [] for layer in self._weights}
         self._values = DeviceValues()
         device = torch.device("cpu") if first is None else first.device
         self.outputs = LayerOutputs(self._weights, device, self._values)
@@ -35,12 +40,16 @@ class LayerStep:
         """Measures the optimizer's weights and, the first time, any that none of the `others` holds."""
         weights, own = {id(each): each for group in self._weights.values() for each in group}, _ids(optimizer)
         left_out = set() if self.optimizers else weights.keys() - set().union(*map(_ids, others))
-        self.updates.before(weight for key, weight in weights.items() if key in own or key in left_out)
+        chosen = (weight for key, weight in weights.items() if key in own or key in left_out)
+        self.updates.before(chosen, getattr(optimizer, "grad_scale", None))
         self.optimizers.add(optimizer)
 
-    def record(self) -> LayerRecord:
-        """Copies what was measured to the host, and works out the statistics."""
-        values, rows = self._values.to_host(), {}
+    def send(self) -> HostCopy[Tensor]:
+        return self._values.send()
+
+    def record(self, values: NDArray[np.float32]) -> LayerRecord:
+        """Works out the statistics, from the values that were sent to the host."""
+        rows = {}
         with np.errstate(all="ignore"):
             for call in self.outputs.calls:
                 rows[self._key(call.layer, call.number)] = self.outputs.statistics(call, values)

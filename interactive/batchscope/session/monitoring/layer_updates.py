@@ -31,7 +31,8 @@ class LayerUpdates:
         self._updates: dict[int, _Update] = {}  # by the weight's id
         self._under_way: list[_Update] = []
 
-    def before(self, weights: Iterable[Tensor]) -> None:
+    def before(self, weights: Iterable[Tensor], scale: Tensor | None) -> None:
+        """Measures the gradients. A `GradScaler` leaves it to a fused optimizer to take out their `scale`."""
         values, self._under_way = self._values, []
         for weight in weights:
             if not (weight.requires_grad and is_measurable(weight)):
@@ -45,7 +46,8 @@ class LayerUpdates:
             elif gradient.numel() > SAMPLE_SIZE:
                 update.grad_sample = values.add_sample(gradient.detach())
             wide = torch.promote_types(gradient.dtype, torch.float32)  # a norm can overflow in fp16
-            update.grad_norm = values.add(torch.linalg.vector_norm(gradient.detach(), dtype=wide).view(1))
+            norm = torch.linalg.vector_norm(gradient.detach(), dtype=wide).view(1)
+            update.grad_norm = values.add(norm if scale is None else norm / scale.to(norm.device))
 
     def after(self) -> None:
         for update in self._under_way:

@@ -3,12 +3,11 @@
 import math
 from typing import Any, TypeGuard
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ...utils.torch_private import is_plain_tensor
+from ...utils.transfers import HostCopy
 
 SAMPLE_SIZE = 4096  # which puts a standard deviation within a few percent
 
@@ -28,7 +27,7 @@ def is_measurable(value: Any) -> TypeGuard[Tensor]:
 
 
 class DeviceValues:
-    """Collects small tensors. Each is known by its slice of the array that `to_host` gives."""
+    """Collects small tensors. Each is known by its slice of the array that `send` gives."""
 
     def __init__(self) -> None:
         self._parts: list[Tensor] = []
@@ -47,11 +46,12 @@ class DeviceValues:
             self._indices[key] = _spread_indices(*key)
         return self.add(tensor.take(self._indices[key]))
 
-    def to_host(self) -> NDArray[np.float32]:
+    def send(self) -> HostCopy[Tensor]:
+        """Starts to copy all the values to the host."""
         if not self._parts:
-            return np.empty(0, np.float32)
-        device = self._parts[0].device
-        return torch.cat([part.to(device, torch.float32) for part in self._parts]).cpu().numpy()
+            return HostCopy(torch.empty(0))
+        device = next((part.device for part in self._parts if not part.is_cpu), torch.device("cpu"))
+        return HostCopy(torch.cat([part.to(device, torch.float32) for part in self._parts]))
 
 
 def _spread_indices(size: int, device: torch.device) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from ...replay.replay import SHARDED
 from ...task.task import Task
 from ...tracing.autograd_log import AutogradLog
 from ...tracing.model_state import detach_state
@@ -39,13 +40,17 @@ class CapturedLoss:
         self._check = LossCheck(model)
         self._factor: float | None = None  # between the captured loss and the logged one
         self._python_factors: list[float] = []
-        self._layers = list(model.modules())
+        self._layers, self.is_sharded = list(model.modules()), False
         self._modes: tuple[bool, ...] = ()
         self._forward_modes: dict[tuple[bool, ...], tuple[bool, ...]] = {}  # by the modes later in the step
 
     @property
     def is_ready(self) -> bool:
-        return self._given is not None or self._graph is not None
+        return not self.is_sharded and (self._given is not None or self._graph is not None)
+
+    @property
+    def is_recording(self) -> bool:
+        return self._recording is not None
 
     @property
     def loss(self) -> Loss:
@@ -63,6 +68,8 @@ class CapturedLoss:
     @property
     def caveat(self) -> str:
         """A warning for the user if replays can't be exact, or else an empty string."""
+        if self.is_sharded:
+            return f"The views that run the model can't work, since {SHARDED}."
         if self.mismatch:
             return self.mismatch
         if self._graph is None or not self._has_frozen_tensors:
@@ -72,11 +79,18 @@ class CapturedLoss:
             f"The views can't look back to those: every pass uses step {self._graph.step:,}'s."
         )
 
+    @property
+    def why_not_ready(self) -> str:
+        return self.caveat if self.is_sharded else NO_LOSS
+
     def task(self, dataset: Any, collate: Any, has_rival_optimizers: bool) -> Task:
         """A task with this loss function, for replays."""
         loss = partial(_with_detached_state, self.loss)
         task = (Task if self._given else _UnmovedTask)(self._model, dataset, loss, collate=collate)
-        task._has_loss, task._loss_caveat = self.is_ready, self.caveat if self.is_ready else NO_LOSS
+        task._has_loss, task._loss_caveat = (
+            self.is_ready,
+            self.caveat if self.is_ready else self.why_not_ready,
+        )
         if has_rival_optimizers and not (self._given or task._loss_caveat):
             task._loss_caveat = "The loop has several optimizers, and only one loss has been captured."
         return task

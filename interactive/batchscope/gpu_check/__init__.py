@@ -1,0 +1,1 @@
+"""`batchscope check-gpu`, which tries batchscope on a user's own GPU."""
