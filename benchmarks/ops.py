@@ -35,7 +35,7 @@ def main() -> None:
         task = TASKS["yolo"]()
         batch = bs.Run(task, steps=1, batch_size=4, folder=folder).batch(0).data
         raw, grid = task.model(batch.images).detach().requires_grad_(), task.model.grid(batch.images)
-        ones = [raw.new_ones(len(raw))] * 4  # for each term
+        ones = [raw.new_ones(len(raw))] * 5  # for each term
         for _ in range(2):  # the first fills the caches
             gpu.ops.clear()
             torch.autograd.grad(list(task.loss.terms(raw, batch, grid).values()), raw, ones)

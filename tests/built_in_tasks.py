@@ -1,5 +1,9 @@
 """A small example of each kind of built-in task."""
 
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
 from torch import nn
 from torchvision.models.detection import RetinaNet
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -26,6 +30,28 @@ def retinanet():
     return bs.detection.task(model, scenes.train, scenes.val, classes=scenes.classes)
 
 
+def language_model(**options):
+    Path("corpus.txt").write_text("\n".join(text for text, _ in rows()), "utf-8")
+    return bs.sequence.language_model(
+        *bs.sequence.corpus("corpus.txt").split(0.2), hidden=16, max_length=8, **options
+    )
+
+
+def reversals(count=40):
+    words = [word for text, _ in rows() for word in text.split()][:count]
+    return [(word, word[::-1]) for word in words]
+
+
+def waves(steps=120):
+    hours = pd.date_range("2024-01-01", periods=steps, freq="h")
+    angles = np.arange(steps) * 2 * np.pi / 24
+    return pd.DataFrame({"load": 100 + 20 * np.sin(angles), "price": np.cos(2 * angles)}, hours)
+
+
+def forecaster(**options):
+    return bs.sequence.forecaster(*bs.sequence.series(waves()).split(0.2), lookback=24, horizon=6, **options)
+
+
 # Their own ops make the host wait nowhere.
 TASKS = {
     "yolo": small_task,
@@ -36,5 +62,9 @@ TASKS = {
     "transformer": lambda: classifier(topics(), encoder="transformer", pooling="mean"),
     "crf": lambda: bs.sequence.tagger(names(), names(12), **SMALL),
     "tagger": lambda: bs.sequence.tagger(names(), names(12), crf=False, **SMALL),
+    "lstm language model": language_model,
+    "transformer language model": lambda: language_model(model="transformer", layers=1, dropout=0.1),
+    "seq2seq": lambda: bs.sequence.seq2seq(reversals(), reversals(8), hidden=16, beams=2),
+    "forecaster": lambda: forecaster(model="mlp", hidden=8),
 }
 ALL_TASKS = TASKS | {"torchvision": retinanet}

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import error_log
 
 error_log.install()
+os.environ["USE_HUB_KERNELS"] = "0"  # or transformers would fetch kernels for the simulated GPU
 
 GPUS = {"cuda": torch.cuda, "mps": torch.backends.mps}
 

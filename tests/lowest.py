@@ -15,6 +15,7 @@ CAPS = [
 EXTRAS = ["demo", "onnx", "tensorboard", "transformers", "test"]
 LEFT_OUT = {
     "albumentations",  # needs a newer NumPy and OpenCV; its tests skip
+    "trl",  # needs a newer transformers; its tests skip
     *("build", "import-linter", "mypy", "playwright", "ruff", "types-PyYAML"),  # not for the unit tests
 }
 

@@ -9,7 +9,7 @@ from .store.folder import RunFolder, RunFolderError
 
 
 def load_model(folder: str | os.PathLike[str], which: str = "best") -> Any:
-    """Loads the "best" or "last" model of a run, with its classes, ready to `predict`.
+    """Loads the "best" or "last" model of a run, ready to `predict` or to `generate`.
 
     Nothing is downloaded.
     """
@@ -25,6 +25,18 @@ def load_model(folder: str | os.PathLike[str], which: str = "best") -> Any:
         from .sequence.predictor import Predictor
 
         return Predictor.load(design, weights_in(state))
+    if design.get("model") == "language_model" and "max_length" in design:
+        from .sequence.language.generator import LanguageModel
+
+        return LanguageModel.load(design, weights_in(state))
+    if design.get("model") == "seq2seq" and "growth" in design:
+        from .sequence.translation.translator import Seq2SeqModel
+
+        return Seq2SeqModel.load(design, weights_in(state))
+    if design.get("model") == "forecaster" and "lookback" in design:
+        from .sequence.forecasting.model import Forecaster
+
+        return Forecaster.load(design, weights_in(state))
     raise RunFolderError(
         f"The model in {run.path} is not a built-in one. Build it, then call "
         "model.load_state_dict(bs.open_run(folder).weights())."

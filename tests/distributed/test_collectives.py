@@ -17,7 +17,7 @@ def test_a_layer_that_talks_to_other_ranks_hangs_no_check_evaluation_or_fault():
     assert blamed(fault_of(run)) == [13]
     run.skip()
     assert "run.set(least_batch=" in fault_of(run).headline  # the last batch has one sample for two ranks
-    run.set(least_batch=8)
+    run.set(least_batch=1)
     assert len(trained(run).history["val_loss"].values) == 2
 
 

@@ -123,7 +123,7 @@ def _api(gpu):
         "set_sync_debug_mode": lambda mode: setattr(gpu, "sync_debug_mode", mode),
         "device_count": lambda: gpu.count,
         "get_device_name": lambda *_: "Simulated GPU",
-        "get_device_capability": lambda *_: (8, 6),
+        "get_device_capability": lambda *_, **__: (8, 6),
         "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90"],
         "mem_get_info": lambda *_: (2**34, 2**34),
         "is_current_stream_capturing": lambda: False,

@@ -49,6 +49,8 @@ def short_source(source: str) -> str:
 def depiction(shown: Json) -> list[str]:
     """Renders a sample's pictures, tokens and text."""
     chips = div("bs-chips", *map(_token, shown["chips"])) if shown["chips"] else ""
+    if "tokens" in shown:
+        chips = div("bs-tokens", *(_running_token(*each) for each in shown["tokens"]))
     lines = (div("bs-field", line) for line in shown["text"])
     return [*(tag("img", src=source) for source in shown["pictures"]), chips, *lines]
 
@@ -143,6 +145,10 @@ def _token(chip: Json) -> Html:
     if guess not in ("", note):
         notes.append(tag("small", guess, css="bs-error" if note else ""))
     return tag("span", chip["text"].strip() or "␣", *notes, css="bs-chip", data_mark=chip["mark"])
+
+
+def _running_token(text: str, classes: str, shade: float, tooltip: str) -> Html:
+    return tag("span", text, css=classes, title=tooltip, style=f"--shade: {shade}" if shade else "")
 
 
 def _card(card: Json) -> Html:

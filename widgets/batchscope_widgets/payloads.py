@@ -14,14 +14,15 @@ from batchscope.inspecting.reader_debugger import ReaderDebugger
 from batchscope.inspecting.shape_inspector import Trace
 from batchscope.tracing.marking import marked_row
 from batchscope.tracing.rows import TensorInfo, TraceRow, shapes_text
-from batchscope.utils.messages import bytes_text, error_text
+from batchscope.utils.messages import bytes_text, error_text, printable
 from batchscope.utils.sample_ref import short_names
-from batchscope.values.depiction import Depiction
+from batchscope.values.depiction import Chip, Depiction
 
 from .assets import Json
 from .status import fault_payload, finding_payload, image_url
 
-_SAMPLES_PER_PAGE = 24
+_SAMPLES_PER_PAGE, _TOKENS_PER_PAGE = 24, 4096
+_DARKEST_LOSS = 8  # a token with that loss had a probability of 1 in 3,000
 _ROW_FIELDS = ("parent", "depth", "name", "kind", "settings", "parameters", "change")
 _BAD_GRADIENT = "Its backward pass gave a gradient that is not finite."
 
@@ -34,7 +35,7 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
     batch = shown if isinstance(shown, Batch) else None
     losses = shown.losses if with_losses or not batch or not batch._losses_need_the_model else None
     order = hardest_first(losses).tolist() if by_loss and losses is not None else range(len(shown.samples))
-    rows, paging = paginate(order, page, _SAMPLES_PER_PAGE)
+    rows, paging = paginate(order, page, _page_size(batch))
     names = short_names([sample.source for sample in shown.samples], shown._replay._classes)
     cards = [
         {
@@ -42,7 +43,7 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
             "name": names[row],
             "loss": None if losses is None else f"{losses[row]:.4g}",
             "drawn": [sample.source for sample in batch.drawn[row]] if batch else [],
-            **depiction(shown.depict(row)),
+            **depiction(batch._depict(row, losses is not None) if batch else shown.depict(row)),
         }
         for row in rows
     ]
@@ -58,6 +59,15 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
         "cards": cards,
         "lossesPending": losses is None,
     }
+
+
+def _page_size(batch: Batch | None) -> int:
+    """Long sequences get shorter pages, since each token takes a row of logits and an element."""
+    part = batch._rebuilt.part if batch and batch._tokens else None
+    if part is None or not part.shapes:
+        return _SAMPLES_PER_PAGE
+    tokens = math.prod(part.shapes[0][:2]) // len(part.indices)
+    return min(max(_TOKENS_PER_PAGE // max(tokens, 1), 1), _SAMPLES_PER_PAGE)
 
 
 def paginate(items: Sequence[int], page: int, size: int) -> tuple[Sequence[int], Json]:
@@ -85,7 +95,7 @@ def tree(trace: Trace, layer: Json | None = None, fault: str = "") -> Json:
 def stage(debugger: ReaderDebugger, *notes: str) -> Json:
     """Returns the reader debugger's current stage, with the sample before and after it."""
     before, after = debugger.depict()
-    if list(after.text) == debugger.changes:
+    if list(after.text) == debugger.changes and not after.is_running_text:
         after = Depiction(after.pictures)
     sources = [sample.source for sample in debugger.samples]
     sides = {"Before": before, "After": after} if debugger.position else {"After": after}
@@ -127,7 +137,30 @@ def report_payload(report: Report | LearningReport) -> Json:
 def depiction(shown: Depiction) -> Json:
     """Returns a sample's pictures, text and tokens."""
     pictures = [data_url(picture) for picture in shown.pictures]
-    return {"pictures": pictures, "text": shown.text, "chips": list(map(vars, shown.chips))}
+    if shown.is_running_text:
+        return {
+            "pictures": pictures,
+            "text": shown.text,
+            "chips": [],
+            "tokens": list(map(_token, shown.chips)),
+        }
+    chips = [
+        {name: getattr(chip, name) for name in ("text", "mark", "note", "guess")} for chip in shown.chips
+    ]
+    return {"pictures": pictures, "text": shown.text, "chips": chips}
+
+
+def _token(chip: Chip) -> list[object]:
+    """Returns a token of running text: its text, its classes, its shade from 0 to 1, and its tooltip."""
+    classes = " ".join(f"bs-{name}" for name in (chip.mark, "special" * chip.is_special) if name)
+    lines = [f"trained to give {chip.note!r}"] if chip.note else []
+    if chip.loss is not None:
+        lines += [f"loss {chip.loss:.3g}", *(f"{text!r} {share:.1%}" for text, share in chip.guesses)]
+    shade = 0 if chip.loss is None else 1 if math.isnan(chip.loss) else min(chip.loss / _DARKEST_LOSS, 1)
+    text = printable(chip.text).replace("\n", "↵\n") + (
+        f"→{printable(chip.note).strip()}" if chip.note else ""
+    )
+    return [text or "·", classes, round(shade, 2), "\n".join(lines)]
 
 
 def data_url(picture: Image.Image) -> str:

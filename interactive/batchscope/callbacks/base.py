@@ -1,7 +1,7 @@
 """The base class of the callbacks, which opens and closes a watched loop for each training."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from torch import nn
 from ..session.monitoring.layer_monitor import Interval, check_interval
 from ..store.folder import PathLike
 from ..utils.fault import TrainingError
+from ..values.decoding import check_tokenizer
 from ..watching.capture.captured_loss import Loss
 from ..watching.loop import WatchedLoop
 from ..watching.watch import Watch, watch
@@ -19,9 +20,24 @@ from ..watching.watch import Watch, watch
 class WatchCallback:
     """A callback whose `run` is its newest training's, as from `bs.watch`. A second's folder ends in `-2`."""
 
-    def __init__(self, folder: PathLike | None, layers_every: Interval, findings: bool) -> None:
+    def __init__(
+        self,
+        folder: PathLike | None,
+        layers_every: Interval,
+        findings: bool,
+        tokenizer: Any,
+        show: Callable[[Any], Any] | None,
+    ) -> None:
         check_interval(layers_every)
-        self._folder, self._layers_every, self._findings, self._trainings = folder, layers_every, findings, 0
+        if tokenizer is not None:
+            check_tokenizer(tokenizer)
+        self._folder, self._trainings = folder, 0
+        self._options: Any = {
+            "layers_every": layers_every,
+            "findings": findings,
+            "tokenizer": tokenizer,
+            "show": show,
+        }
         self.run: Watch | None = None
 
     @property
@@ -34,9 +50,7 @@ class WatchCallback:
         folder, self._trainings = self._folder, self._trainings + 1
         if folder is not None and self._trainings > 1:
             folder = f"{Path(folder)}-{self._trainings}"
-        self.run = watch(
-            model, loader, folder, loss=loss, layers_every=self._layers_every, findings=self._findings
-        ).__enter__()
+        self.run = watch(model, loader, folder, loss=loss, **self._options).__enter__()
 
     def _close(self, error: BaseException | None = None) -> None:
         """Stops watching. An error stays the framework's own, and gets the fault as a note."""
@@ -53,12 +67,12 @@ class WatchCallback:
             vars(error)["_render_traceback_"] = diagnosed._render_traceback_
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "run": None}
+        return {**vars(self), "run": None, "_options": {**self._options, "show": None}}
 
 
 @contextmanager
 def patch_methods(owner: object, **methods: Any) -> Iterator[None]:
-    """Replaces methods of one object for the length of the block."""
+    """Replaces methods or attributes of one object for the length of the block."""
     state = vars(owner)
     own = {name: state[name] for name in methods if name in state}
     state.update(methods)

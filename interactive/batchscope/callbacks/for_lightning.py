@@ -3,7 +3,7 @@
 import inspect
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -22,9 +22,15 @@ class Lightning(WatchCallback, Callback):
     """Watches a Lightning trainer. Use it as `Trainer(callbacks=[bs.callbacks.Lightning()])`."""
 
     def __init__(
-        self, folder: PathLike | None = None, *, layers_every: Interval = "auto", findings: bool = True
+        self,
+        folder: PathLike | None = None,
+        *,
+        layers_every: Interval = "auto",
+        findings: bool = True,
+        tokenizer: Any = None,
+        show: Callable[[Any], Any] | None = None,
     ) -> None:
-        super().__init__(folder, layers_every, findings)
+        super().__init__(folder, layers_every, findings, tokenizer, show)
         self._patches = ExitStack()
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:

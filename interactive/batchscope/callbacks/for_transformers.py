@@ -1,5 +1,7 @@
 """`bs.watch` as a callback of the Hugging Face `Trainer`."""
 
+import copy
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -11,6 +13,7 @@ from ..store.folder import PathLike
 from .base import WatchCallback, patch_methods
 
 _NO_SCORES = ("runtime", "_per_second", "epoch", "preparation_time", "tokens_seen")
+_TRL_METRICS = ("_metrics", "_total_train_tokens")
 
 
 class Transformers(WatchCallback, TrainerCallback):
@@ -26,8 +29,12 @@ class Transformers(WatchCallback, TrainerCallback):
         *,
         layers_every: Interval = "auto",
         findings: bool = True,
+        tokenizer: Any = None,
+        show: Callable[[Any], Any] | None = None,
     ) -> None:
-        super().__init__(folder, layers_every, findings)
+        super().__init__(
+            folder, layers_every, findings, _tokenizer_of(trainer) if tokenizer is None else tokenizer, show
+        )
         self._trainer, train = trainer, trainer.train
         trainer.pop_callback(Transformers)  # from a cell that is being run again
 
@@ -83,5 +90,16 @@ class Transformers(WatchCallback, TrainerCallback):
     on_train_begin = on_train_end  # `auto_find_batch_size` begins again, with a new loader
 
     def _loss(self, model: Any, batch: Any) -> Any:
-        with self._trainer.compute_loss_context_manager():
-            return self._trainer.compute_loss(model, self._trainer._prepare_inputs(batch))
+        trainer = self._trainer
+        # TRL's trainers add to their metrics in each call.
+        own = {name: copy.deepcopy(vars(trainer)[name]) for name in _TRL_METRICS if name in vars(trainer)}
+        with patch_methods(trainer, **own), trainer.compute_loss_context_manager():
+            return trainer.compute_loss(model, trainer._prepare_inputs(batch))
+
+
+def _tokenizer_of(trainer: Any) -> Any:
+    """Finds the tokenizer that the trainer or its collator was given, perhaps inside a processor."""
+    given = [getattr(trainer, "processing_class", None), vars(trainer).get("tokenizer")]
+    given += [getattr(trainer.data_collator, name, None) for name in ("tokenizer", "processor")]
+    tokenizers = (getattr(each, "tokenizer", each) for each in given)
+    return next((each for each in tokenizers if hasattr(each, "decode")), None)

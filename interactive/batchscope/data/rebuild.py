@@ -30,6 +30,7 @@ class RestoringBatchBuilder(BatchBuilder):
     def __init__(self, reader: Reader, spec: BatchSpec) -> None:
         super().__init__(reader, spec)
         self.saved = Snapshot()
+        self.originals: dict[int, Any] | None = None  # if set, it gets a copy of each sample as it is read
 
     @contextmanager
     def restoring(self) -> Iterator[None]:
@@ -44,6 +45,8 @@ class RestoringBatchBuilder(BatchBuilder):
         self.saved.add_data(list(_stored(self.reader.dataset, index)))
         value = self.fetch(index)
         self.saved.add_data(value)
+        if self.originals is not None:
+            self.originals[index] = snapshot(value)
         return value
 
     def fetch(self, index: int) -> Any:
@@ -63,6 +66,7 @@ class RebuiltBatch:
 
     slots: list[Slot] = field(default_factory=list)
     samples: list[Any] = field(default_factory=list)  # as collate got them
+    originals: dict[int, Any] = field(default_factory=dict)  # as they were read, by index, if asked for
     drawn: list[list[int]] = field(default_factory=list)  # the other samples that each one drew
     read_errors: dict[Slot, ReadError] = field(default_factory=dict)
     part: MicroBatch | None = None
@@ -73,9 +77,12 @@ class RebuiltBatch:
         return next(iter(self.read_errors.values()), self.batch_error)
 
 
-def rebuild(reader: Reader, spec: BatchSpec, slots: Sequence[Slot]) -> RebuiltBatch:
+def rebuild(
+    reader: Reader, spec: BatchSpec, slots: Sequence[Slot], with_originals: bool = False
+) -> RebuiltBatch:
     """Builds the micro-batch of those slots again, and collects errors in place of raising them."""
     builder, rebuilt = RestoringBatchBuilder(reader, spec), RebuiltBatch()
+    builder.originals = rebuilt.originals if with_originals else None
     with builder.restoring():
         for slot in slots:
             earlier = len(builder.drawn)

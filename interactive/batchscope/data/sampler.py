@@ -1,6 +1,7 @@
 """Decides which samples make each step's batch, as a function of the seed."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -123,6 +124,10 @@ class StepSampler:
             for rank, (start, stop) in enumerate(pairwise(cuts))
             for at in range(start, stop, width)
         ] or [(0, [])]
+        if least:  # every rank then makes as many passes, as a layer that talks to the others needs
+            counts = Counter(rank for rank, _ in owned)
+            spare = (rank for rank in range(ranks) for _ in range(counts[rank], max(counts.values())))
+            owned = sorted([*owned, *((rank, []) for rank in spare)], key=itemgetter(0))
         parts = [part for _, part in owned]
         if short := [part for part in parts if len(part) < (least or 1)]:
             places = chain(range(last, len(indices)), range(last))

@@ -59,7 +59,9 @@ class DDPStep:
     def __init__(self, group: DistributedGroup, train_step: TrainStep) -> None:
         self._group, self.train_step = group, train_step
         self._wrapped: tuple[list[bool], DistributedDataParallel] | None = None
-        self.has_collectives: bool | None = None  # as with SyncBatchNorm; not known before the first step
+        # Whether a layer talks to the other ranks. Of any other layer, only the first step tells.
+        is_synced = any(isinstance(layer, nn.SyncBatchNorm) for layer in train_step.model.modules())
+        self.has_collectives: bool | None = is_synced or None
         train_step.is_async = False  # the ranks exchange their results in each step
 
     def backward(
@@ -81,6 +83,8 @@ class DDPStep:
         with collective():
             (wrapped(None) if last is None else last).backward()
         reports = self._exchange(replace(report, accumulator=report.accumulator.to("cpu")))
+        if self.has_collectives is None:
+            self._wrapped = None  # its hooks would take rank 0's check of the split for a step
         self.has_collectives = self.has_collectives or any(each.has_collectives for each in reports)
         output = train_step.finish_backward(
             LossAccumulator.joined([each.accumulator for each in reports]).to(train_step.hardware.device)
@@ -115,7 +119,7 @@ class DDPStep:
             error = ValueError(
                 f"A layer talks to the other ranks, so each of the {self._group.size} needs as many forward "
                 f"passes as the others, but this step has {len(spec.owners)} in all. "
-                "run.set(least_batch=…) with the batch size fills up a short batch."
+                "With run.set(least_batch=1), a rank that is short borrows the samples that follow."
             )
             raise RankError(0, Phase.EXCHANGING, error)
 

@@ -1,7 +1,7 @@
 """The batch view, which shows the samples of a step and their losses."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import PurePath
 from typing import Any
@@ -14,9 +14,13 @@ from ..utils.messages import counted, error_text, listed, table
 from ..utils.snapshot import snapshot
 from ..values.boxes import Boxes, find_boxes
 from ..values.depiction import Depiction
+from ..values.fields import parts_of
+from ..values.token_rows import TokenRow, token_row
+from ..values.token_view import Predicted
 from .inspector import Inspector
 from .losses import CURRENT_WEIGHTS_NOTE, loses_the_order, sample_losses
 from .rows import BatchRows
+from .tokens import TokenPass
 
 
 class Batch(Inspector):
@@ -39,7 +43,9 @@ class Batch(Inspector):
             )
         self._reader = replay.reader()
         with replay.reading():
-            self._rebuilt = rebuild(self._reader, self._spec, self._spec.parts[part])
+            self._rebuilt = rebuild(
+                self._reader, self._spec, self._spec.parts[part], self._replay.shows_tokens
+            )
         self._rows = BatchRows(replay, self._reader, self._rebuilt)
         self._slots = [*self._rows.in_order(self._rebuilt.slots), *self._rebuilt.read_errors]
         drawn = [*self._rows.in_order(self._rebuilt.drawn), *([] for _ in self._rebuilt.read_errors)]
@@ -68,14 +74,21 @@ class Batch(Inspector):
             return self._recorded.sample_losses[first : first + len(self.samples)].astype(float)  # type: ignore[union-attr, index]
         if self._replay.is_sharded:
             return np.full(len(self.samples), np.nan)
+        if rows := self._token_rows:  # which spares a whole batch's logits
+            predicted = [self._tokens.predict(*each).losses for each in enumerate(rows)]  # type: ignore[union-attr]
+            return np.array([np.mean(list(each.values())) if each else np.nan for each in predicted])
         losses = sample_losses(self._replay, self._reader, self._spec, self._rebuilt)
         return np.array([losses.get(slot, np.nan) for slot in self._slots])
 
     def depict(self, row: int) -> Depiction:
-        """Returns that row's sample as `pictures` and `text`, as the view shows them."""
+        """Returns that row's sample as `pictures`, `text` and `chips`, as the view shows them."""
+        return self._depict(row, with_predictions=True)
+
+    def _depict(self, row: int, with_predictions: bool) -> Depiction:
         if error := self._rebuilt.read_errors.get(self._slots[row]):
             return Depiction(text=(f"{error.stage} raised {error_text(error.__cause__)}",))
-        return self._replay.depict(self._rows.versions(row), self._boxes[row])
+        predict = partial(self._tokens.predict, row) if self._tokens and with_predictions else Predicted
+        return self._replay.depict(self._rows.versions(row), self._boxes[row], predict=predict)
 
     @property
     def title(self) -> str:
@@ -96,7 +109,10 @@ class Batch(Inspector):
             return "Losses are as recorded at this step."
         if self._replay.is_sharded:
             return f"{self._why_not_recorded} The losses can't be computed again, since {SHARDED}."
-        return f"{CURRENT_WEIGHTS_NOTE} {self._why_not_recorded} {self._replay.caveat}".rstrip()
+        means = "Each is the mean of its trained tokens'." if self._token_rows else ""
+        return " ".join(
+            filter(None, [CURRENT_WEIGHTS_NOTE, self._why_not_recorded, means, self._replay.caveat])
+        )
 
     def _text(self) -> str:
         part = self._rebuilt.part
@@ -119,7 +135,29 @@ class Batch(Inspector):
     @property
     def _losses_need_the_model(self) -> bool:
         """Whether it takes a forward pass to compute the losses, or to check those that were recorded."""
-        return bool(self._recorded and self._recorded.losses_are_from_graph) or not self.losses_are_recorded
+        is_from_graph = self._recorded and self._recorded.losses_are_from_graph
+        return bool(self._tokens or is_from_graph) or not self.losses_are_recorded
+
+    @cached_property
+    def _tokens(self) -> TokenPass | None:
+        part = self._rebuilt.part
+        if self._replay.decoder is None or part is None or self._rebuilt.error:
+            return None
+        return TokenPass(self._replay, part.data, len(part.indices))
+
+    @cached_property
+    def _token_rows(self) -> list[TokenRow]:
+        """Each sample's sequence, if the loss is of their tokens and the model gets them in their order."""
+        replay = self._replay
+        if self._tokens is None or replay.decoder is None:
+            return []
+        versions = (parts_of(self._rows.versions(row)[0]) for row in range(len(self.samples)))
+        rows = [row for parts in versions if (row := token_row(parts, replay.decoder, replay.field_types))]
+        found = [self._tokens.trained(*each) for each in enumerate(rows)]
+        are_alike = all(
+            each and each[0].is_target == row.is_target for each, row in zip(found, rows, strict=True)
+        )
+        return rows if len(rows) == len(self.samples) and are_alike else []
 
     @cached_property
     def _why_not_recorded(self) -> str:
@@ -130,9 +168,8 @@ class Batch(Inspector):
             return "Those of this step were for another batch."
         if recorded.sample_losses is None or len(recorded.sample_losses) != len(self._spec.indices):
             return "This step's loss could not be split by sample."
-        if recorded.losses_are_from_graph and loses_the_order(
-            self._replay, self._reader, self._spec, self._rebuilt
-        ):
+        is_in_doubt = recorded.losses_are_from_graph and not self._token_rows
+        if is_in_doubt and loses_the_order(self._replay, self._reader, self._spec, self._rebuilt):
             return "The loss doesn't keep the batch's order, so those of this step can't be told apart."
         return ""
 

@@ -1,5 +1,7 @@
 """Ranks a dataset's samples by their loss, which puts wrong labels near the top."""
 
+from functools import partial
+
 import numpy as np
 
 from ..data.rebuild import rebuild
@@ -8,9 +10,11 @@ from ..replay.replay import Replay
 from ..utils.display import views
 from ..utils.messages import counted, listed, table
 from ..values.depiction import Depiction
+from ..values.token_view import Predicted
 from .inspector import Inspector
 from .losses import CURRENT_WEIGHTS_NOTE, sample_losses
 from .rows import BatchRows
+from .tokens import TokenPass
 
 
 class Ranking(Inspector):
@@ -40,10 +44,14 @@ class Ranking(Inspector):
         index = self.samples[row].index
         spec = BatchSpec(0, 0, [[(index, index)]])
         with self._replay.reading():
-            rebuilt = rebuild(self._reader, spec, spec.parts[0])
+            rebuilt = rebuild(self._reader, spec, spec.parts[0], self._replay.shows_tokens)
         if not rebuilt.samples:
             return Depiction(text=("It can't be read any more.",))
-        return self._replay.depict(BatchRows(self._replay, self._reader, rebuilt).versions(0))
+        versions = BatchRows(self._replay, self._reader, rebuilt).versions(0)
+        predict = (
+            partial(TokenPass(self._replay, rebuilt.part.data, 1).predict, 0) if rebuilt.part else Predicted
+        )
+        return self._replay.depict(versions, predict=predict)
 
     def _text(self) -> str:
         rows = [

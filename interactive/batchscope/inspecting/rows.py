@@ -18,6 +18,7 @@ class BatchRows:
 
     def __init__(self, replay: Replay, reader: Reader, rebuilt: RebuiltBatch) -> None:
         self._samples = rebuilt.samples
+        self._originals = [rebuilt.originals[index] for _, index in rebuilt.slots if rebuilt.originals]
         self._rows = try_rows_of(rebuilt.part.data, self._samples) if rebuilt.part else None
         self._order = sample_order(replay, reader, self._rows, self._samples)
 
@@ -26,8 +27,13 @@ class BatchRows:
         return [one_for_each_sample[place] for place in self._order]
 
     def versions(self, row: int) -> list[Any]:
-        """A row's sample as the model got it, if the batch can be split, and then as collate got it."""
-        return [*([self._rows[row]] if self._rows else []), self._samples[self._order[row]]]
+        """A row's sample as the model got it, if the batch can be split; as collate got it; and as read."""
+        place = self._order[row]
+        return [
+            *([self._rows[row]] if self._rows else []),
+            self._samples[place],
+            *self._originals[place : place + 1],
+        ]
 
 
 def try_rows_of(batch: Any, samples: Sequence[Any]) -> list[Any] | None:

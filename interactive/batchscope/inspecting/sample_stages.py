@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ..data.checksum import checksum_and_shapes
@@ -14,8 +14,11 @@ from ..replay.replay import Replay
 from ..values.boxes import find_boxes
 from ..values.depiction import Depiction
 from ..values.images import norm_of
+from ..values.painter import Predict
+from ..values.token_view import Predicted
 from .pdb_hooks import step_into
 from .rows import sample_order, try_rows_of
+from .tokens import TokenPass
 
 _PEERS = 12
 
@@ -101,15 +104,26 @@ class SampleStages:
     def _depict(self, value: Any, is_batch: bool, stages: list[Any], position: int) -> Depiction:
         if value is None or isinstance(value, Depiction):
             return value or Depiction()
-        if is_batch and (rows := try_rows_of(value, self._records[self.collated_at].before)):
-            value = rows[self._row]
+        predict: Predict = Predicted
+        samples = self._records[self.collated_at].before if is_batch else ()
+        rows = try_rows_of(value, samples) if is_batch else None
+        if is_batch and position >= len(self._records) - 1:  # which is what the model gets
+            predict = partial(
+                TokenPass(self._replay, value, len(samples) if rows else 1).predict, self._row if rows else 0
+            )
+        value = rows[self._row] if rows else value
         is_normalised = is_batch or any(map(norm_of, stages))
         (boxes,) = find_boxes([value], self._replay.field_types)
         if boxes is not None and not boxes.is_certain:  # one sample's boxes often fit several formats
             name = self._records[min(position, self.collated_at - 1)].name
             peers = [record.after for trace in self._peers for record in trace if record.name == name]
             boxes = find_boxes([value, *peers], self._replay.field_types)[0]
-        return self._replay.depict([value], boxes, is_normalised)
+        # The earlier forms tell what truncation has cut, and have the fields that a batch's row lacks.
+        earlier = [record.after for record in self._records[: min(position, self.collated_at)][::-1]]
+        is_shown_alone = self._replay.task.show is not None or (is_batch and not rows)
+        return self._replay.depict(
+            [value, *([] if is_shown_alone else earlier)], boxes, is_normalised, predict
+        )
 
     @cached_property
     def _peers(self) -> list[list[StageRecord]]:

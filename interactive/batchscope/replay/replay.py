@@ -29,10 +29,12 @@ from ..utils.model_lock import all_model_locks
 from ..utils.snapshot import preserve_state, snapshot
 from ..utils.torch_private import without_other_ranks
 from ..values.boxes import Boxes
+from ..values.decoding import Decoder
 from ..values.depiction import Depiction
 from ..values.field_types import FieldTypes
 from ..values.images import norms_in
-from ..values.painter import SamplePainter, call_show
+from ..values.painter import Predict, SamplePainter, call_show
+from ..values.token_view import Predicted
 from .step_source import StepSource
 
 SHARDED = "the model's weights are sharded, and one rank can't run it alone"
@@ -78,6 +80,14 @@ class Replay:
     @cached_property
     def field_types(self) -> FieldTypes:
         return FieldTypes(self.task.field_types)
+
+    @cached_property
+    def decoder(self) -> Decoder | None:
+        return None if self.task.tokenizer is None else Decoder(self.task.tokenizer)
+
+    @property
+    def shows_tokens(self) -> bool:
+        return self.task.tokenizer is not None and self.task.show is None
 
     @cached_property
     def is_sharded(self) -> bool:
@@ -174,14 +184,17 @@ class Replay:
             yield
 
     def depict(
-        self, versions: Sequence[Any], boxes: Boxes | None = None, is_normalised: bool = True
+        self,
+        versions: Sequence[Any],
+        boxes: Boxes | None = None,
+        is_normalised: bool = True,
+        predict: Predict = Predicted,
     ) -> Depiction:
         """Draws one sample, given as it is at several stages, latest first."""
-        painter = SamplePainter(
-            self.task.show, self._classes, self._norms if is_normalised else (), self.field_types
-        )
+        norms = self._norms if is_normalised else ()
+        painter = SamplePainter(self.task.show, self._classes, norms, self.field_types, self.decoder)
         if self.task.show is None:
-            return painter.depict(*versions, boxes=boxes)
+            return painter.depict(*versions, boxes=boxes, predict=predict)
         # `show` may ask the model.
         with self.reading(), nullcontext() if self.is_sharded else self.computing(), torch.no_grad():
             return painter.depict(*versions, boxes=boxes)

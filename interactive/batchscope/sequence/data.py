@@ -10,8 +10,10 @@ from typing import Any
 from ..utils.errors import DatasetError
 from ..utils.fault import Fault
 from ..utils.messages import counted, listed, warn
+from .chats import ChatDataset
 from .examples import Example, Label, parse_example
-from .formats import read_rows
+from .file_dataset import FileDataset
+from .formats import holds_chats, read_rows
 from .formats.rows import Column, Columns, TextRow
 from .tags import marks_entities
 
@@ -24,17 +26,22 @@ def load(
     features: Column = None,
     encoding: str = "utf-8",
     format: str | None = None,
-) -> "TextDataset":
-    """Reads CSV, TSV, JSON Lines, `text<TAB>label`, fastText's `__label__` lines or CoNLL.
+) -> Any:
+    """Reads CSV, TSV, JSON Lines, `text<TAB>label`, fastText's `__label__` lines, CoNLL, or chats.
 
     Args:
         text, label, features: A column's name or, in a file with no header, its number from 0.
             By default, the usual names are looked for.
             In CoNLL, `label` may name a comment, such as "intent".
-        format: "table", "jsonl", "fasttext" or "conll". By default, it is detected.
+        format: "table", "jsonl", "fasttext", "conll" or "chat". By default, it is detected.
     """
     file = Path(path).expanduser().absolute()
-    return TextDataset(partial(read_rows, file, Columns(text, label, features), encoding, format), file)
+    columns = Columns(text, label, features)
+    if format == "chat" or (
+        format in (None, "jsonl") and columns == Columns() and holds_chats(file, encoding)
+    ):
+        return ChatDataset(file, encoding)
+    return TextDataset(partial(read_rows, file, columns, encoding, format), file)
 
 
 def dataset(
@@ -56,21 +63,12 @@ def dataset(
     return TextDataset(lambda: rows, None)
 
 
-class TextDataset:
-    """A map-style dataset of `Example`s, which knows the line that each came from."""
+class TextDataset(FileDataset[Example]):
+    """A dataset of `Example`s."""
 
     def __init__(self, read: Callable[[], Iterable[TextRow]], file: Path | None) -> None:
-        self._read, self._file = read, file
-        self._load()
-
-    def __len__(self) -> int:
-        return len(self._examples)
-
-    def __getitem__(self, index: int) -> Example:
-        return self._examples[index]
-
-    def __iter__(self) -> Iterator[Example]:
-        return iter(self._examples)
+        self._read = read
+        super().__init__(file)
 
     def __repr__(self) -> str:
         labels, tags = labels_in(self), tags_in(self)
@@ -82,15 +80,6 @@ class TextDataset:
     def classes(self) -> Sequence[Label]:
         """The dataset's tags if it has any, and otherwise its labels, sorted."""
         return tags_in(self) or labels_in(self)
-
-    def source(self, index: int) -> str:
-        """Returns a sample's file, and the line on which it starts."""
-        return self._place(self._lines[index])
-
-    def reread(self) -> None:
-        """Reads the file again if it has changed. A run calls this before it trains or is inspected."""
-        if self._file is not None and self._file_stamp() not in (self._stamp, None):
-            self._load()
 
     def written_label(self, index: int) -> str:
         """Returns a sample's label as the file has it, with any spaces around it."""
@@ -104,7 +93,7 @@ class TextDataset:
         return check_labels({"train": dataset})
 
     def _load(self) -> None:
-        stamp, examples, lines, padded, unlabelled = self._file_stamp(), list[Example](), [], {}, []
+        examples, lines, padded, unlabelled = list[Example](), [], {}, []
         for row in self._read():
             try:
                 example = parse_example(row.text, row.label, row.features)
@@ -120,7 +109,7 @@ class TextDataset:
             lines.append(row.line)
         if not examples:
             raise DatasetError(f"{self._file or 'The data'} holds no labelled text.")
-        self._stamp, self._examples, self._lines, self._padded = stamp, examples, lines, padded
+        self._examples, self._lines, self._padded = examples, lines, padded
         if unlabelled:
             warn(f"Left out {counted(len(unlabelled), 'row')} with no label: {listed(unlabelled)}.")
         if _are_tags(labels_in(examples)):
@@ -130,14 +119,6 @@ class TextDataset:
             )
         if empty := [self.source(index) for index, example in enumerate(examples) if not example.text]:
             warn(f"Kept {counted(len(empty), 'text')} with nothing in it: {listed(empty)}.")
-
-    def _place(self, line: int) -> str:
-        return f"sample {line}" if self._file is None else f"{self._file}:{line}"
-
-    def _file_stamp(self) -> tuple[int, int] | None:
-        """Returns the file's modification time and size, or `None` if there is no file."""
-        status = self._file.stat() if self._file and self._file.exists() else None
-        return (status.st_mtime_ns, status.st_size) if status else None
 
 
 def labels_in(examples: Iterable[Example]) -> list[Label]:

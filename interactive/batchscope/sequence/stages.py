@@ -122,19 +122,19 @@ class TextBatch:
 
 def pad(samples: Sequence[Encoded]) -> TextBatch:
     """Collates encoded samples into a padded batch."""
-    inputs = {name: _padded([sample.inputs[name] for sample in samples], 0) for name in samples[0].inputs}
+    inputs = {name: padded([sample.inputs[name] for sample in samples], 0) for name in samples[0].inputs}
     targets = [sample.target for sample in samples]
     return TextBatch(
         inputs,
         torch.tensor([len(sample.inputs["ids"]) for sample in samples]),
-        _padded(targets, NO_TARGET) if targets[0].ndim else torch.from_numpy(np.stack(targets)),
+        padded(targets, NO_TARGET) if targets[0].ndim else torch.from_numpy(np.stack(targets)),
         [sample.written for sample in samples],
     )
 
 
-def _padded(rows: list[np.ndarray], padding: int) -> Tensor:
+def padded(rows: list[np.ndarray], padding: int) -> Tensor:
     """Stacks rows of any length, at least one wide so that a batch of empty texts is no special case."""
-    padded = np.full((len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), padding, rows[0].dtype)
+    table = np.full((len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), padding, rows[0].dtype)
     for number, row in enumerate(rows):
-        padded[number, : len(row)] = row
-    return torch.from_numpy(padded)
+        table[number, : len(row)] = row
+    return torch.from_numpy(table)

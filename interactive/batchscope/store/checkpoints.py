@@ -13,6 +13,8 @@ from .files import atomic_write
 
 State = dict[str, Any]
 
+_FROZEN = re.compile(r"frozen-[0-9a-f]+\.pt")
+
 
 class CheckpointFolder:
     """Saves, loads and prunes a run's checkpoints. While the folder is not `is_ours`, it has none."""
@@ -63,18 +65,27 @@ class CheckpointFolder:
             with atomic_write(self.file(step), self._is_ours) as file:
                 torch.save(state, file)
 
-    def load(self, step: int) -> State | None:
-        """Loads a checkpoint without executing anything in it. A damaged one gives a warning and `None`."""
+    def save_frozen(self, checksum: str, weights: State) -> str:
+        """Saves weights that several checkpoints share, unless they are there. It returns the file's name."""
         import torch
 
+        path = self.path / f"frozen-{checksum}.pt"
+        if self._is_ours() and not path.exists():
+            with atomic_write(path, self._is_ours) as file:
+                torch.save(weights, file)
+        return path.name
+
+    def load(self, step: int) -> State | None:
+        """Loads a checkpoint without executing anything in it. A damaged one gives a warning and `None`."""
         self._wait()
         if not self._is_ours():
             return None
         try:
-            _check_crcs(self.file(step))
-            state = torch.load(self.file(step), map_location="cpu", weights_only=True)
+            state = _read(self.file(step))
             if state["step"] != step:
                 raise ValueError(f"it holds step {state['step']}")
+            if name := state.pop("frozen", None):
+                state["model"] = self._frozen(name) | state["model"]
         except FileNotFoundError:  # a live run has just replaced it
             return None
         except Exception as error:
@@ -82,6 +93,14 @@ class CheckpointFolder:
             warn(f"The checkpoint {self.file(step)} can't be read ({reason}), so another one is used.")
             return None
         return state
+
+    def _frozen(self, name: str) -> State:
+        if not (_FROZEN.fullmatch(name) and (self.path / name).is_file()):
+            raise ValueError(f"its frozen weights, {name}, are missing")
+        try:
+            return _read(self.path / name)
+        except Exception as error:
+            raise ValueError(f"its frozen weights, {name}, are damaged") from error
 
     def verify(self, step: int) -> None:
         """Raises if a resume could not load that checkpoint."""
@@ -122,14 +141,17 @@ class CheckpointFolder:
             self.file(step).unlink()
 
 
-def _check_crcs(file: Path) -> None:
-    """Raises if any part of a checkpoint's zip archive fails its CRC, which torch itself doesn't check."""
+def _read(file: Path) -> State:
+    """Loads a file of tensors. It first checks the zip archive's CRCs, which torch itself doesn't."""
+    import torch
+
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             if member.CRC:  # torch can be told to write none
                 with archive.open(member) as content:
                     while content.read(2**24):
                         pass
+    return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def check_which(which: str) -> None:

@@ -38,7 +38,7 @@ def saved(node: Any, name: str) -> Any:
     if has_unpack_hook(node, name):  # under activation checkpointing, that would run the model again
         raise UnreadableError
     value = saved_by(node, name)
-    return value.detach() if isinstance(value, Tensor) else _signed(value)
+    return value.detach() if isinstance(value, Tensor) and value.requires_grad else _signed(value)
 
 
 def _loss(function: Callable[..., Tensor], *options: str) -> Callable[[Any], Tensor]:
@@ -130,6 +130,11 @@ def _arithmetic(node: Any, operand: Callable[..., Tensor]) -> Tensor:
         return operand(1, "other").masked_fill(saved(node, "condition"), 0)
     if op == "Index":
         return operand()[tuple(slice(None) if each is None else each for each in saved(node, "indices"))]
+    if op == "IndexCopy" and inputs[0] is None:  # into zeros, likewise
+        source = operand(1, "source")
+        return source.new_zeros(output_shape(node, 0) or 0).index_copy(
+            saved(node, "dim"), saved(node, "index"), source
+        )
     if op in ("Neg", "ToCopy", "Clone"):
         return -operand() if op == "Neg" else operand()
     raise UnreadableError

@@ -192,6 +192,13 @@ def _counted(node: Any, values: Tensor) -> Tensor | None:
     op = op_of(node)
     if op.startswith("NllLoss"):
         return saved(node, "target") != saved(node, "ignore_index")
+    if (
+        op in VIEWS
+        and op_of(copy := inputs_of(node)[0]) == "IndexCopy"
+        and len(output_shape(copy, 0) or ()) == 1
+    ):
+        flat = torch.zeros_like(values, dtype=torch.bool).flatten()
+        return flat.index_fill(0, saved(copy, "index"), True).view_as(values)
     if op == "MaskedFill":
         return ~saved(node, "mask").expand_as(values)
     if op == "Mul" and not all(inputs := inputs_of(node)):

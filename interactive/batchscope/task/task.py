@@ -10,6 +10,7 @@ from ..data.reader import Reader
 from ..data.sampler import StepSampler
 from ..data.stages import Stage
 from ..utils.fault import Fault
+from ..values.decoding import check_tokenizer
 from ..values.depiction import Depiction
 from ..values.field_types import FieldTypes
 from .loss import LOSS_EXAMPLE
@@ -35,11 +36,16 @@ class Task:
             figures. Left out, `val` gives `val_loss`.
         best: The score that picks the best checkpoint, such as `("mae", "min")`.
         show: `show(sample)` draws a sample that the views can't guess.
+        tokenizer: Shows token ids as text, and lets the checks look at them. It is a Hugging Face tokenizer,
+            anything else with `decode(ids)`, such a function, or a list of the tokens.
         field_types: What a sample's fields are, by index or key: `{0: "image", "bbox": "boxes:xywh"}`. The
             types are "image", "boxes", "labels", "token_ids" and "other". Any that is left out is guessed.
     """
 
     field_types: Mapping[Any, str] | None = None
+    tokenizer: Any = None
+    _labels_are_the_inputs = False  # its batches are a Hugging Face model's arguments, whatever the loss does
+    _stores_frozen_weights_once = False
     # A watched loop's loss is captured, which may have failed or may not be exact.
     _has_loss, _loss_caveat = True, ""
 
@@ -59,6 +65,7 @@ class Task:
         best: tuple[str, str] | None = None,
         show: Callable[[Any], Any] | None = None,
         field_types: Mapping[Any, str] | None = None,
+        tokenizer: Any = None,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"`model` must be a torch.nn.Module, not {type(model).__name__}.")
@@ -69,6 +76,9 @@ class Task:
         if field_types is not None:
             FieldTypes(field_types)  # refuses a wrong one now, and not when a view first needs it
             self.field_types = field_types
+        if tokenizer is not None:
+            check_tokenizer(tokenizer)
+            self.tokenizer = tokenizer
         self.model, self.loss = model, loss
         self.train = map_style(train, "train")
         self.val = None if val is None else map_style(val, "val")
@@ -89,6 +99,10 @@ class Task:
     def _choices(self) -> dict[str, Any]:
         """Returns what the task was built with, for `bs.compare`. Unlike `describe`, a resume may differ."""
         return {"transforms": self.transforms, "batch_transforms": self.batch_transforms}
+
+    def _dataset_for(self, data: Any) -> Any:
+        """Returns the dataset to evaluate on, given data in the form that the task was built from."""
+        return data
 
     def _resume_as(self, saved: Mapping[str, Any]) -> None:
         """Takes on the defaults that a saved run began with, given what `describe` returned for it."""

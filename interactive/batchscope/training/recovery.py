@@ -23,6 +23,7 @@ from ..distributed.process_group import RankError
 from ..replay.replay import Replay
 from ..replay.skips import original_indices
 from ..store.events import Event, FaultEvent
+from ..task.cpu_backup import CpuBackup
 from ..utils.errors import try_user_code
 from ..utils.fault import Fault, TrainingError
 from ..utils.heartbeat import Phase
@@ -188,8 +189,8 @@ class Recovery:
         evaluated = (
             None if incident.split == "train" else incident.spec.indices[0] if incident.spec else sys.maxsize
         )
-        suspects, backup = suspects_of(replay, steps, evaluated), state.train_step.backup
-        assert backup is not None
+        suspects = suspects_of(replay, steps, evaluated)
+        backup = state.train_step.backup or CpuBackup(state.model, state.task.loss)
         diagnosis = diagnose_device_error(replay, incident, suspects, deadline, backup, saved["model"])
         folder, lost = str(self._session.folder.path), state.step - saved["step"]
         diagnosis.add(Advice.RESTART_KERNEL(folder=folder, step=saved["step"], lost=lost))

@@ -328,7 +328,7 @@ class Run(LiveRun):
             self._driver.raise_if_closed()
             if self.state != "running":
                 self._training.refit(self.task)
-            dataset = self.task.val if data is None else map_style(data, "data")
+            dataset = self.task.val if data is None else map_style(self.task._dataset_for(data), "data")
             if dataset is None and self.task.evaluate is None:
                 raise ValueError("There is nothing to evaluate on: give `data`, or give the task a `val`.")
             return validation.evaluate(

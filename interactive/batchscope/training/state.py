@@ -20,6 +20,7 @@ from ..replay.skips import original_indices, sampler_for
 from ..replay.step_source import SeededSteps
 from ..session.checkpointer import Checkpointer
 from ..session.description import describe
+from ..session.frozen_weights import FrozenWeights
 from ..session.monitoring.attach import attach_monitors
 from ..session.session import Session
 from ..store.checkpoints import State
@@ -58,7 +59,10 @@ class TrainingState:
         self.journal, self.checkpoints, self.overrides = journal, folder.checkpoints, journal.overrides
         self.session = Session(folder, journal, settings, self.is_finished, self._describe_hardware, is_child)
         steps_per_epoch = sampler.steps_per_epoch
-        self.checkpointer = Checkpointer(self.session, self.state_dict, config.checkpoints, steps_per_epoch)
+        self._frozen_weights = FrozenWeights(folder.checkpoints)
+        self.checkpointer = Checkpointer(
+            self.session, self._state_to_save, config.checkpoints, steps_per_epoch
+        )
         self.schedule = LearningRate(
             settings["lr"], config.recipe.schedule, train_step.optimizer, steps_per_epoch, self.overrides
         )
@@ -162,6 +166,10 @@ class TrainingState:
         scheduler = self.schedule.scheduler and self.schedule.scheduler.state_dict(self.step)
         own = {"step": self.step, "task": task, "scores": scores, "scheduler": scheduler}
         return own | {"events": len(self.journal.events)} | self.train_step.state_dict(self.step)
+
+    def _state_to_save(self) -> State:
+        state, splits = self.state_dict(), self.task._stores_frozen_weights_once
+        return self._frozen_weights.split_off(state, self.model) if splits else state
 
     def load(self, state: State) -> None:
         self.train_step.load_state_dict(state)

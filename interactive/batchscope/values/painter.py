@@ -9,14 +9,22 @@ from typing import Any
 
 from PIL import Image
 
+from ..utils.errors import try_user_code
 from ..utils.messages import number_text
+from ..utils.pytree import children
 from ..utils.snapshot import snapshot
 from . import drawing
 from .boxes import Boxes, find_boxes
+from .decoding import Decoder
 from .depiction import Chip, Depiction
 from .field_types import FieldTypes
-from .fields import as_array, parts_of
+from .fields import FieldSummary, as_array, parts_of
 from .images import Norm, as_picture
+from .token_rows import TokenRow, token_row, with_cut
+from .token_view import Predicted, depict_tokens
+
+Part = tuple[str, Any, FieldSummary]  # a field's name, value and summary
+Predict = Callable[[TokenRow], Predicted]
 
 _MOST_PICTURES = 4
 _MOST_CHIPS = 200
@@ -37,11 +45,12 @@ class SamplePainter:
     classes: Sequence[str] = ()
     norms: Sequence[Norm] = ()
     types: FieldTypes = field(default_factory=FieldTypes)
+    decoder: Decoder | None = None
 
-    def depict(self, *versions: Any, boxes: Boxes | None = None) -> Depiction:
+    def depict(self, *versions: Any, boxes: Boxes | None = None, predict: Predict = Predicted) -> Depiction:
         """Draws one sample, given in its `versions` at several stages, latest first.
 
-        `show` gets the first form that it can draw.
+        `show` gets the first form that it can draw. `predict` adds what the model makes of its tokens.
         """
         complaint: tuple[str, ...] = ()
         if self.show:
@@ -50,14 +59,44 @@ class SamplePainter:
                     return call_show(self.show, snapshot(form))
                 except Exception as error:
                     complaint = (f"`show` can't draw this: {type(error).__name__}: {error}",)
-        drawn = self._by_field_types(versions[0], boxes or find_boxes(versions[:1], self.types)[0])
+        parts = self._parts(versions)
+        tokens = self._tokens(parts, versions[1:], predict)
+        others = [part for part in parts if tokens is None or part[0] not in tokens.row.fields]
+        drawn = self._by_field_types(others, boxes or find_boxes(versions[:1], self.types)[0])
+        if tokens is not None and self.decoder is not None:
+            shown = depict_tokens(tokens, self.decoder)
+            drawn = replace(shown, pictures=drawn.pictures, text=shown.text + drawn.text)
         return replace(drawn, text=drawn.text + complaint)
 
-    def _by_field_types(self, sample: Any, boxes: Boxes | None) -> Depiction:
+    def _parts(self, versions: Sequence[Any]) -> list[Part]:
+        """Returns the fields. One that a batch's row lacks, such as CTC's joined targets, is the sample's."""
+
+        def parts(sample: Any) -> list[Part]:
+            pairs = zip(parts_of(sample), self.types.summaries(sample), strict=True)
+            return [(name, part, summary) for (name, part), summary in pairs]
+
+        lacking = {name.removeprefix(".") for name, part in children(versions[0]) or () if part is None}
+        return parts(versions[0]) + [
+            part
+            for part in (parts(versions[1]) if lacking and len(versions) > 1 else ())
+            if part[0] in lacking
+        ]
+
+    def _tokens(self, parts: list[Part], earlier: Sequence[Any], predict: Predict) -> Predicted | None:
+        if self.decoder is None:
+            return None
+        if (row := token_row([part[:2] for part in parts], self.decoder, self.types)) is None:
+            return None
+        for version in reversed(earlier):
+            with try_user_code():  # the tokenizer may fail on these ids
+                row = with_cut(row, parts_of(version), self.decoder, self.types)
+        return predict(row)
+
+    def _by_field_types(self, parts: list[Part], boxes: Boxes | None) -> Depiction:
         pictures: list[Image.Image] = []
         text: list[str] = []
         chips: tuple[Chip, ...] = ()
-        for (name, part), summary in zip(parts_of(sample), self.types.summaries(sample), strict=True):
+        for name, part, summary in parts:
             if boxes is not None and (boxes.covers(name) or (pictures and len(summary.shape or ()) == 1)):
                 continue  # drawn, or a column that goes with the boxes
             has_room = len(pictures) < _MOST_PICTURES

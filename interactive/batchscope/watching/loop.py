@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -67,6 +67,8 @@ class WatchedLoop(HoldsARun, Observer):
     ) -> None:
         Hardware.of(model).check_architecture()
         self.model, self._epochs = model, epochs
+        self.tokenizer: Any = None
+        self.show: Callable[[Any], Any] | None = None
         self.rank = int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0)))
         self.batches = BatchSource(loader, lambda: self._next_number)
         self.loss, self._buffers = CapturedLoss(model, loss), ForwardState(model, None, watched_passes=0)
@@ -207,6 +209,7 @@ class WatchedLoop(HoldsARun, Observer):
         else:
             source = RecordedSteps(sampler, lambda: session.journal, current, batches.first_proxied)
         task = self.loss.task(dataset, collate, are_rivals(self._observer.optimizers))
+        task.tokenizer, task.show = self.tokenizer, self.show
         return Replay(
             task,
             source,

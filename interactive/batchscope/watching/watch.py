@@ -1,6 +1,6 @@
 """`watch`, and the run that it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from types import TracebackType
@@ -23,6 +23,7 @@ from ..task.device import Hardware
 from ..task.layers import cpu_copy, is_sharded
 from ..task.spans import positive
 from ..task.task import Task
+from ..values.decoding import check_tokenizer
 from .batches import WatchedBatches
 from .capture.captured_loss import Loss
 from .loop import WatchedLoop
@@ -38,6 +39,8 @@ def watch(
     tensorboard: bool | PathLike = False,
     layers_every: Interval = "auto",
     findings: bool = True,
+    tokenizer: Any = None,
+    show: Callable[[Any], Any] | None = None,
 ) -> "Watch":
     """Watches your own loop: put `with bs.watch(model, loader) as run:` around a loop over `run.batches()`.
 
@@ -49,6 +52,7 @@ def watch(
         layers_every: The steps between records of `run.layers()`. "auto" spends under 1% of the time on them,
             and 0 or `None` records none.
         findings: Whether cheap checks look for `run.findings` during training.
+        tokenizer, show: As for `Task`.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"`model` must be a torch.nn.Module, not {type(model).__name__}.")
@@ -57,9 +61,11 @@ def watch(
     check_installed(tensorboard)
     check_interval(layers_every)
     epochs = None if epochs is None else positive(epochs, "epochs")
-    return Watch(
-        WatchedLoop(_unwrapped(model), loader, folder, epochs, loss), tensorboard, layers_every, findings
-    )
+    if tokenizer is not None:
+        check_tokenizer(tokenizer)
+    loop = WatchedLoop(_unwrapped(model), loader, folder, epochs, loss)
+    loop.tokenizer, loop.show = tokenizer, show
+    return Watch(loop, tensorboard, layers_every, findings)
 
 
 class Watch(LiveRun):

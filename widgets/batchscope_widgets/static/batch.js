@@ -1,10 +1,11 @@
 // The Batch tab: a grid of samples. Other views draw samples with its helpers.
 
 /** Builds the elements for a sample's pictures, tokens and text. */
-function depiction({ pictures, text, chips }, alt) {
+function depiction({ pictures, text, chips, tokens }, alt) {
   return [
     ...pictures.map((src) => img(src, alt)),
     chips.length ? div("bs-chips", ...chips.map(tokenChip)) : "",
+    tokens ? runningText(tokens) : "",
     ...text.map((line) => div("bs-field", line)),
   ];
 }
@@ -16,6 +17,35 @@ function tokenChip({ text, mark, note, guess }) {
   if (note) chip.append(el("small", {}, note));
   if (guess && guess !== note) chip.append(el("small", { className: note && "bs-error", title: "The model's tag" }, guess));
   return chip;
+}
+
+/** Builds a sequence as text. The line below it tells of the token that is hovered, or reached by the arrow keys. */
+function runningText(tokens) {
+  const spans = tokens.map(([text, className, shade]) => {
+    const token = el("span", { className }, text);
+    if (shade) token.style.setProperty("--shade", shade);
+    return token;
+  });
+  const text = div("bs-tokens");
+  for (const token of spans) text.append(token);
+  const places = [...tokens.keys()].filter((place) => tokens[place][3]);
+  if (!places.length) return text;
+  const readout = el("div", { className: "bs-token-readout", role: "status" }, "Underlined tokens are trained, and redder for a higher loss. Hover over one.");
+  let current = -1;
+  const show = (index) => {
+    if (!(index in places)) return;
+    spans[places[current]]?.classList.remove("bs-current");
+    const [word, , , tooltip] = tokens[places[(current = index)]];
+    spans[places[index]].classList.add("bs-current");
+    readout.replaceChildren(bold(word.trim() || "␣"), ` ${tooltip.replaceAll("\n", " · ")}`);
+  };
+  const move = (by) => () => {
+    show(current + by);
+    spans[places[current]]?.scrollIntoView({ block: "nearest" });
+  };
+  Object.assign(text, { tabIndex: 0, ariaLabel: "Tokens", onkeydown: onKeys({ ArrowRight: move(1), ArrowLeft: move(-1) }) });
+  text.addEventListener("mouseover", ({ target }) => show(places.indexOf(spans.indexOf(target))));
+  return el("div", {}, text, readout);
 }
 
 /** A file's name, or its name and line, without its folders. */

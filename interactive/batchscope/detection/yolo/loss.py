@@ -44,16 +44,16 @@ class YoloLoss:
         misfit = giou_loss(predicted, (targets.centres, targets.sides), targets.areas)
 
         # A small box counts up to twice as much as one that fills the image.
-        box_weights = targets.weights * torch.rsub(
-            targets.areas, 2, alpha=1 / (grid.width * grid.height)
-        ).clamp(min=1)
+        scales = torch.rsub(targets.areas, 2, alpha=1 / (grid.width * grid.height)).clamp(min=1)
+        box_weights = (targets.weights * scales)[..., None]
         classes = batch.labels[..., None, None] == torch.arange(logits.shape[-1], device=raw.device)
         wrong_class = _cross_entropy(logits, classes.float().expand_as(logits), targets.weights[..., None])
+        wanted = targets.offsets.nan_to_num()  # on CUDA, a NaN in the next call would be a device-side assert
+        entropy = F.binary_cross_entropy(wanted, wanted, reduction="none")
+        half_squares = F.huber_loss(log_sides, targets.log_sides, reduction="none", delta=_FAR)
         return {
-            "xy": _by_image(_divergence(offsets, targets.offsets) * box_weights[..., None]),
-            "wh": _by_image(
-                F.mse_loss(log_sides, targets.log_sides, reduction="none") * (box_weights[..., None] / 2)
-            ),
+            "xy": _by_image((_cross_entropy(offsets, targets.offsets) - entropy) * box_weights),
+            "wh": _by_image(half_squares * box_weights),
             "obj": self._objectness(raw, batch, grid, targets, misfit),
             "cls": _by_image(wrong_class),
             "iou": _by_image(misfit * (targets.weights * self.iou_weight)),

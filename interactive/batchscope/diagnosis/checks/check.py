@@ -24,6 +24,7 @@ from ..bisect import SearchResult, search
 from ..diagnose import diagnose
 from ..incident import Incident
 from ..leak import leak_between_samples
+from ..learning.checks import tokens
 from ..learning.evidence import Effort, Evidence
 from ..learning.registry import all_checks
 from ..learning.results import CheckResults, run_checks
@@ -93,16 +94,21 @@ class _Checker:
 
     def _check_learning(self) -> CheckResults:
         """Runs those checks of `run.diagnose()` that need no run, if the model has taken a batch."""
+        checks = [each for each in all_checks() if not each.needs_run]
+        of_tokens = {each.kind for each in checks if each.function.__module__ == tokens.__name__}
         if not (self._through_model and self._valid):
-            return CheckResults()
+            if self._replay.decoder is None:
+                return CheckResults()
+            checks = [each for each in checks if each.kind in of_tokens]  # they say why a loss has no token
         if caveat := self._replay.task._loss_caveat:
             self._notes.append(f"What goes into the loss was not checked. {caveat}")
             return CheckResults()
         evidence = Evidence(lambda: self._replay, None, Deadline(_SECONDS_FOR_A_CASE), Effort.THOROUGH)
-        results = run_checks([each for each in all_checks() if not each.needs_run], evidence)
+        results = run_checks(checks, evidence)
         named = {sample for samples in self._findings.samples.values() for sample in samples}
         for fault in results.faults:
-            if not (fault.samples and named.issuperset(fault.samples)):  # or it would be told twice
+            # Samples that are named already would be told twice, unless this tells of their tokens.
+            if fault.kind in of_tokens or not (fault.samples and named.issuperset(fault.samples)):
                 self._findings.add(("learning", fault.kind), fault)
         self._notes.append("Whether the model learns is for run.diagnose() to check.")
         return results

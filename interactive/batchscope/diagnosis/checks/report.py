@@ -66,6 +66,7 @@ class Findings:
         faults = []
         for key, fault in self._first.items():
             samples = tuple(self.samples[key])
-            count = f" ({len(samples):,} samples in all)" if len(samples) > 1 else ""
+            is_told = f" {len(samples):,} of " in f" {fault.headline}"
+            count = f" ({len(samples):,} samples in all)" if len(samples) > 1 and not is_told else ""
             faults.append(replace(fault, headline=fault.headline + count, samples=samples))
         return faults

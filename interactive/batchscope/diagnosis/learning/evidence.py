@@ -20,8 +20,9 @@ from ..trial import Deadline, DeadlineExceeded
 from .graph import SAMPLING, Graph
 from .passes import Batches, Passes, Score
 from .record import LoopRecord, OptimizerRecord, TrainingRecord, are_rivals
-from .registry import CannotCheck
+from .registry import CannotCheck, NotApplicable
 from .retraining import NO_CHANGE, Change, Outcome, Retrainer
+from .sequences import Sequences
 
 T = TypeVar("T")
 
@@ -211,6 +212,23 @@ class Evidence:
                 is_large = value.from_weights and value is not graph.loss
                 value.tensor = None if value.tensor is None or is_large else value.tensor.cpu()
         return self._graphs[id(part)]
+
+    @fact
+    def sequences(self) -> Sequences:
+        """The token sequences of some training batches. Reading them needs no pass, and so no other rank."""
+        try:
+            replay = self.replay
+        except CannotCheck as reason:
+            raise NotApplicable from reason
+        if replay.decoder is None:
+            if hasattr(replay.model, "generate"):
+                raise CannotCheck("batchscope has not been given the `tokenizer`")
+            raise NotApplicable
+        batches = Passes(replay, self._deadline, _MOST_BATCHES * (1 if self.is_quick else 4)).trained
+        parts = batches.holding(_SAMPLES * (1 if self.is_quick else 4), 4 * _MOST_BATCHES)
+        return Sequences(
+            replay, replay.decoder, parts, self._effort is not Effort.NO_PASSES and not replay.is_sharded
+        )
 
     # Whether it learns
 

@@ -21,6 +21,10 @@ class CannotCheck(Exception):  # noqa: N818
     """A check lacks what it needs. The message says what, and the report lists the check as not done."""
 
 
+class NotApplicable(CannotCheck):
+    """A check is for another kind of model, so the report leaves it out."""
+
+
 @contextmanager
 def users_code(doing: str) -> Iterator[None]:
     """Turns an error of the user's model, loss or optimizer into a reason why a check can't be made."""

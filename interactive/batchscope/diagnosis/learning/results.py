@@ -7,7 +7,9 @@ from ...utils.errors import is_device_error, is_out_of_memory, log_internal_erro
 from ...utils.fault import Fault
 from ..trial import DeadlineExceeded
 from .evidence import Evidence
-from .registry import CannotCheck, Check, Rank
+from .registry import CannotCheck, Check, NotApplicable, Rank
+
+_NOT_APPLICABLE = "it is for another kind of model"
 
 
 @dataclass
@@ -69,9 +71,9 @@ def run_checks(
             found.append(findings[check.kind])
         evidence.faults += [replace(each, kind=check.kind) for each in found if isinstance(each, Fault)]
         results.remarks += [each for each in found if isinstance(each, str)]
-        if reason and not found:
+        if reason and not found and reason != _NOT_APPLICABLE:
             results.not_checked[check.claim] = reason
-        elif not found:
+        elif not (found or reason):
             results.checked.append(check.claim)
         advance(1)
     results.faults = sorted(evidence.faults, key=lambda each: ranks[each.kind])
@@ -86,6 +88,8 @@ def _run(check: Check, evidence: Evidence) -> tuple[list[Fault | str], str]:
     with log_internal_errors(f"checking that {check.claim}"):
         try:
             found.extend(check.function(evidence))
+        except NotApplicable:
+            return found, _NOT_APPLICABLE
         except CannotCheck as reason:
             return found, str(reason)
         except DeadlineExceeded:

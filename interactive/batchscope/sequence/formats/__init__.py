@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from ...utils.errors import DatasetError
 from ...utils.messages import one_of
-from . import conll, lines, tables
+from . import chats, conll, lines, tables
 from .rows import Columns, TextRow, read_lines
 
 _READERS: dict[str, Callable[[Path, list[str], Columns], Iterable[TextRow]]] = {
@@ -18,9 +19,19 @@ _READERS: dict[str, Callable[[Path, list[str], Columns], Iterable[TextRow]]] = {
 
 def read_rows(file: Path, columns: Columns, encoding: str, format: str | None) -> Iterable[TextRow]:
     if format is not None:
-        one_of(format, _READERS, "`format`")
+        one_of(format, [*_READERS, "chat"], "`format`")
     content = read_lines(file, encoding)
     return _READERS[format or _detect_format(file, content)](file, content, columns)
+
+
+def holds_chats(file: Path, encoding: str) -> bool:
+    """Tells whether a file is JSON whose first object is a chat or a bare text, and not a labelled text."""
+    content = read_lines(file, encoding)
+    if _detect_format(file, content) != "jsonl":
+        return False
+    _, first = next(lines.json_records(file, content), (0, dict[str, Any]()))
+    is_labelled = not Columns().missing(Columns().find(list(first)))
+    return not is_labelled and (chats.is_chat(first) or list(first) == ["text"])
 
 
 def _detect_format(file: Path, content: list[str]) -> str:

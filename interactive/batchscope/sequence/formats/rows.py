@@ -19,6 +19,7 @@ _USUAL_NAMES = {
     "label": "label ner_tags labels tags category class intent sentiment target topic 标签 类别 分类",
     "features": "features 特征",
 }
+_PAIRS = (("source", "target"), ("src", "tgt"), ("input", "output"), ("input", "target"))
 ROLES = tuple(_USUAL_NAMES)  # what a column may hold
 
 
@@ -47,6 +48,9 @@ class Columns:
     def find(self, header: Sequence[str]) -> dict[str, int]:
         """Returns the index of each column that `header` has, ignoring case and surrounding spaces."""
         names, found = [name.strip().casefold() for name in header], {}
+        for text, label in _PAIRS if self == Columns() else ():
+            if set(names) - {"id", ""} == {text, label}:  # beside other columns, they may mean anything
+                return {"text": names.index(text), "label": names.index(label)}
         for role, given in vars(self).items():
             wanted = _USUAL_NAMES[role].split() if given is None else [str(given).strip().casefold()]
             if indices := [names.index(name) for name in wanted if name in names]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ....values.fields import fields_of
 from ...trial import Trial
 from ..evidence import Evidence
-from ..graph import AFFINE, EMBEDDINGS, NORMS, RECURRENT, REGRESSION_LOSSES, Op
+from ..graph import AFFINE, EMBEDDINGS, NORMS, RECURRENT, REGRESSION_LOSSES, Comparison, Graph, Op
 from ..recorder import on_input
 from ..registry import CannotCheck, Results, When, check, fault
 from ..retraining import Change
@@ -150,12 +150,10 @@ def _standardiser(values: Tensor, axis: int) -> Callable[[Tensor], Tensor]:
 def target_scale(evidence: Evidence) -> Results:
     """Finds regression targets that are so large that the model's output has not got near them."""
     for each in evidence.graph.supervised:
-        target, prediction = each.target.numbers.float(), each.prediction.numbers.float()
-        if (
-            each.op.name not in REGRESSION_LOSSES
-            or target.numel() < 2
-            or target.square().mean().sqrt() <= _LARGE
-        ):
+        if each.op.name not in REGRESSION_LOSSES:
+            continue
+        target, prediction = _unmasked(evidence.graph, each)
+        if target.numel() < 2 or target.square().mean().sqrt() <= _LARGE:
             continue
         evidence.require_a_verdict()
         if evidence.is_poor or (prediction - target).square().mean() > target.var():
@@ -167,6 +165,19 @@ def target_scale(evidence: Evidence) -> Results:
                 help="standardise the targets, or take their logarithm, and undo that on the predictions",
             )
             return
+
+
+def _unmasked(graph: Graph, comparison: Comparison) -> tuple[Tensor, Tensor]:
+    """Returns the targets and predictions, without those, like padding, whose errors get a weight of 0."""
+    target, prediction = (each.numbers.float() for each in (comparison.target, comparison.prediction))
+    errors, kept = comparison.op.outputs[0], torch.ones_like(target, dtype=torch.bool)
+    products = [op for op in graph.readers_of(errors) if op.name == "mul"]
+    if not products or not target.shape == prediction.shape == errors.shape:
+        return target, prediction
+    for weights in (each for op in products for each in op.inputs if not each.from_weights):
+        if torch.broadcast_shapes(weights.shape, target.shape) == target.shape:
+            kept &= weights.numbers != 0
+    return target[kept], prediction[kept]
 
 
 @check("few tokens are unknown")

@@ -38,6 +38,9 @@ def sees_future(evidence: Evidence) -> Results:
     in a masked language model. Later inputs are changed, to see which predictions move. An
     autoencoder with a bottleneck is fine.
     """
+    if (shift := _shift_in_a_causal_model(evidence)) is not None:
+        yield from {0: [_not_shifted("")], 2: [_shifted_twice("")]}.get(shift, [])
+        return
     graph = evidence.graph
     if not graph.supervised:
         raise CannotCheck("no call of a loss function with targets from the batch was found")
@@ -48,14 +51,45 @@ def sees_future(evidence: Evidence) -> Results:
         if all(_dependence(evidence, each)[1] for each in ahead):
             yield _no_causal_mask(ahead[0])
     elif by_shift[2] and by_shift[2][0].comparison.has_class_ids:
-        yield fault(
-            "the labels are shifted twice, so each position learns to predict the token after the next",
-            by_shift[2][0].comparison.op.source,
-            help="shift them once: a Hugging Face model does that itself, "
-            "so give it labels equal to input_ids",
-        )
+        yield _shifted_twice(by_shift[2][0].comparison.op.source)
     else:
         yield from list(filter(None, (_unshifted(evidence, each) for each in by_shift[0])))[:1]
+
+
+def _shift_in_a_causal_model(evidence: Evidence) -> int | None:
+    """Returns how far ahead a Hugging Face language model's targets are. That works with a fused loss too."""
+    try:
+        names = (type(layer).__name__ for layer in evidence.replay.model.modules())
+        is_causal = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names)
+        probe = evidence.sequences.first_pass.probe if is_causal else None
+    except CannotCheck:
+        return None
+    if probe is None or probe.ids is None or probe.targets is None:
+        return None
+    ids, targets = probe.ids.cpu(), probe.targets.cpu()[:, :-2]
+    if (counted := targets >= 0).sum() < 4:
+        return None
+    shares = [
+        (targets == ids[:, shift:][:, : targets.shape[1]])[counted].float().mean() for shift in range(3)
+    ]
+    return next((shift for shift in (1, 0, 2) if shares[shift] > 0.9), None)
+
+
+def _shifted_twice(source: str) -> Fault:
+    return fault(
+        "the labels are shifted twice, so each position learns to predict the token after the next",
+        source,
+        help="shift them once: a Hugging Face model does that itself, so give it labels equal to input_ids",
+    )
+
+
+def _not_shifted(source: str) -> Fault:
+    return fault(
+        "each prediction sees its own label: the targets are the inputs at the same position, with no shift",
+        source,
+        "the model is causal, so it learns only to copy its input",
+        help="shift the targets by one: feed x[:, :-1] and predict x[:, 1:]",
+    )
 
 
 def _alignments(comparison: Comparison, layer: Op) -> Iterator[_Alignment]:
@@ -129,13 +163,7 @@ def _unshifted(evidence: Evidence, found: _Alignment) -> Fault | None:
     earlier, later = _dependence(evidence, found)
     source = found.comparison.op.source
     if earlier and not later and (found.comparison.has_class_ids or _can_copy(evidence.graph, found)):
-        return fault(
-            "each prediction sees its own label: the targets are the inputs at the same position, "
-            "with no shift",
-            source,
-            "the model is causal, so it learns only to copy its input",
-            help="shift the targets by one: feed x[:, :-1] and predict x[:, 1:]",
-        )
+        return _not_shifted(source)
     inside = found.comparison.counted.reshape(found.shape).movedim(found.axis, -1)
     has_gaps = (inside[..., 1:] & ~inside[..., :-1]).sum(-1).float().mean() > 1
     if earlier and found.comparison.has_class_ids and has_gaps:

@@ -1,6 +1,7 @@
 """Checks the labels as the loss gets them: their variety, their order, and how many of them count."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import torch
@@ -117,6 +118,9 @@ def nothing_to_learn(evidence: Evidence) -> Results:
             rows.update(zip(part.indices, each.counted.cpu().reshape(len(part.indices), -1), strict=True))
     if not (empty := [index for index, row in rows.items() if not row.any()]):
         return
+    with suppress(CannotCheck):
+        if evidence.sequences.predicts_tokens:
+            return  # the checks of tokens say why
     density = float(torch.cat([*rows.values()]).float().mean())
     by_chance = sum((1 - density) ** len(row) for row in rows.values()) / len(rows)
     share, ignored = len(empty) / len(rows), main.op.kwargs.get("ignore_index", -100)

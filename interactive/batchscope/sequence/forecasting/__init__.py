@@ -1,0 +1,1 @@
+"""Forecasts: time series, their windows, the networks and the task."""

@@ -1,0 +1,1 @@
+"""Language models: plain text, the networks, chat fine-tuning, generation and the task."""

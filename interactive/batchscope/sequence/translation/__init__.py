@@ -1,0 +1,1 @@
+"""Sequence-to-sequence tasks: the network, its decoding, the metrics and the task."""
