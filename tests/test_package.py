@@ -12,7 +12,8 @@ PUBLIC = {
     "schedules sequence set_view shapes watch",
     bs.detection: "DatasetError Sample judge load task transforms yolov3",
     bs.detection.transforms: "Colour Crop Expand Flip Letterbox MixUp Mosaic MultiScale",
-    bs.sequence: "DatasetError Example classifier dataset load tagger",
+    bs.sequence: "DatasetError Example classifier corpus dataset forecaster language_model load seq2seq "
+    "series tagger",
     bs.schedules: "Constant Cosine Plateau StepDecay Torch",
 }
 

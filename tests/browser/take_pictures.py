@@ -1,4 +1,4 @@
-"""Retakes the README's pictures in JupyterLab, on the demo's YOLOv3 task. `make pictures` runs it."""
+"""Retakes the manual's pictures in JupyterLab, of the demo and of a chat model. `make pictures` runs it."""
 
 import io
 import re
@@ -30,6 +30,16 @@ augment = [bs.detection.transforms.Crop(least=0.8)]
 task = bs.detection.yolov3(train, val, backbone="tiny", width=0.5, size=128, augment=augment)
 run = bs.Run(task, epochs=4, batch_size=16, lr=0.003)
 run.train()
+"""
+FINE_TUNE = """
+import batchscope as bs
+
+chats = [
+    {"prompt": "An oat latte, please.", "completion": "One oat latte. Is that for here, or to go?"},
+    {"prompt": "Do you have decaf?", "completion": "We do. Any drink can be made decaf, at no cost."},
+]
+task = bs.sequence.language_model(chats, model="HuggingFaceTB/SmolLM2-135M-Instruct", lora=8, max_length=52)
+bs.Run(task, steps=1, batch_size=2).batch(0)
 """
 
 
@@ -74,9 +84,17 @@ def take_reader_debugger(page):
     save(page, "reader-debugger.png", top=view.locator(".bs-tabs"), bottom=view.locator(".bs-sides"))
 
 
-def save(page, name, top, bottom):
-    """Saves the part of the dashboard from the element `top` to the element `bottom`."""
-    view = page.dashboard
+def take_tokens(page):
+    """Takes two chats, with the guesses for one token."""
+    view = page.page.locator(".bs-grid")
+    expect(view.locator(".bs-token-readout")).to_have_count(2, timeout=TRAINING_TIMEOUT)
+    view.locator(".bs-trained", has_text="here").hover()
+    save(page, "tokens.png", top=view, bottom=view, view=view)
+
+
+def save(page, name, top, bottom, view=None):
+    """Saves the part of the dashboard, or of another view, from the element `top` to the element `bottom`."""
+    view = view or page.dashboard
     page.page.mouse.move(0, 0)
     view.evaluate("view => Promise.all([...view.querySelectorAll('img')].map((image) => image.decode()))")
     if found := re.search(r"(?<!\S)/\w+/\S*", view.inner_text()):
@@ -110,6 +128,10 @@ def main():
         take_dashboard(page)
         take_shape_inspector(page)
         take_reader_debugger(page)
+        page = NotebookPage(tab, *server, [FINE_TUNE], host.kernel)
+        tab.add_style_tag(content=f".bs-grid {{ width: {WIDTH}px }}")
+        page.run_all()
+        take_tokens(page)
 
 
 if __name__ == "__main__":

@@ -150,3 +150,31 @@ def test_errors_go_when_the_next_action_works_and_a_comparison_stays_until_it_is
     close.click()
     expect(close).to_be_hidden()
     expect(against).to_have_value("")
+
+
+TOKENS = """
+import torch, torch.nn.functional as F, batchscope as bs
+
+tokens = ["<pad>", "<b>hi</b>", " there", " you", " "]
+model = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 5))
+sample = {"input_ids": torch.tensor([1, 2, 3, 0]), "attention_mask": torch.tensor([1, 1, 1, 0])}
+
+def loss(model, batch):
+    ids = batch["input_ids"]
+    return F.cross_entropy(model(ids)[:, :-1].transpose(1, 2), ids[:, 1:], ignore_index=0)
+
+run = bs.Run(bs.Task(model, [sample], loss, tokenizer=tokens), steps=1, batch_size=1)
+run.batch(0)
+"""
+
+
+def test_tokens_show_as_text_with_their_guesses_by_mouse_and_by_keyboard(notebook):
+    page = notebook(TOKENS)
+    page.run_all()
+    text, readout = (page.page.locator(name) for name in (".bs-tokens", ".bs-token-readout"))
+    expect(text.locator(".bs-trained")).to_have_text([" there", " you"])
+    expect(text).to_have_text("<b>hi</b> there youpad ×1")
+    text.locator(".bs-trained").first.hover()
+    expect(readout).to_have_text(re.compile(r"there loss [\d.]+ · '.*%"))
+    text.press("ArrowRight")
+    expect(readout).to_contain_text("you loss")

@@ -1,5 +1,7 @@
 """The names and files that each page takes for granted. A page with no prelude must stand alone."""
 
+import json
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,9 +10,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import batchscope as bs
+import chat_models
+from built_in_tasks import reversals, waves
 from photos import cross_entropy, write_photos
 from scenes import small_task, write_voc
-from texts import rows, written
+from texts import rows, tsv, written
 
 PRELUDES = {}
 
@@ -67,6 +71,20 @@ def annotated_folders():
 def text_files():
     for name in ("train.csv", "val.csv"):
         written(name, "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows(12)))
+    return {}
+
+
+@prelude("language-models", "seq2seq", "forecasting")
+def sequence_files():
+    written("input.txt", "ROMEO: what light through yonder window breaks?\n" * 50)
+    for name in ("train.jsonl", "val.jsonl"):
+        written(name, "".join(json.dumps(each) + "\n" for each in chat_models.chats(16)))
+    for name in ("train.tsv", "dev.tsv"):
+        tsv(name, reversals())
+    waves(600).to_csv("load.csv")
+    # A folder of that name is loaded in place of the model on the Hub.
+    chat_models.saved_llama("HuggingFaceTB/SmolLM2-135M-Instruct")
+    chat_models.saved_t5("t5-small")
     return {}
 
 

@@ -36,6 +36,7 @@ def test_a_model_from_scratch_learns_to_transcribe_and_generates_from_its_folder
     assert scores["exact_match"] == sum(map(str.__eq__, outputs, phones)) / 30 > 0.8
     assert bs.load_model(run.folder).generate(["cab", "cabe\u0301"], beams=3) == ["tʃ a b", "tʃ a b é"]
     assert "✓" in run.exhibits[0].text
+    assert not any(chip.note for shown in map(run.batch(3).depict, range(32)) for chip in shown.chips)
     assert all(heading in str(run.batch(3).depict(0)) for heading in ("[source]", "[target]", "[output"))
     assert [*run.faults, *run.findings, *bs.check(task).faults] == []
 

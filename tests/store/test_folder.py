@@ -134,3 +134,11 @@ def test_events_keep_a_file_name_that_is_not_utf8_and_pass_over_what_a_later_rel
         )
     (reader := Journal(tmp_path)).catch_up()
     assert (reader.events[0], len(reader.events), reader.overrides.total_steps) == (event, 2, 9)
+
+
+def test_a_folder_with_shared_frozen_weights_opens_whole_and_generates():
+    folder = shutil.copytree(FORMATS / "2-with-frozen-weights", "old")
+    weights = bs.open_run(folder).weights()
+    assert (sum("lora_" in name for name in weights), len(weights)) == (14, 26)
+    pytest.importorskip("transformers", "5")  # which wrote its configuration
+    assert bs.load_model(folder).generate("a tea", max_new_tokens=3) == ["\b\b\b"]

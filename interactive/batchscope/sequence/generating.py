@@ -38,9 +38,11 @@ def warmup_then_linear(step: int, total: int) -> float:
     return min((step + 1) / warmup, (total - step) / max(total - warmup, 1))
 
 
-def adamw_recipe(lr: float, weight_decay: float) -> Recipe:
+def adamw_recipe(lr: float, weight_decay: float, ema: float | None = None) -> Recipe:
     optimizer = partial(_adamw, lr=lr, weight_decay=weight_decay)
-    return Recipe(optimizer=optimizer, schedule=warmup_then_linear, updates=Updates(clip=1), tuned=True)
+    return Recipe(
+        optimizer=optimizer, schedule=warmup_then_linear, updates=Updates(clip=1, ema=ema), tuned=True
+    )
 
 
 def _adamw(parameters: Any, lr: float, weight_decay: float) -> torch.optim.Optimizer:

@@ -144,7 +144,7 @@ def _scaling_of(node: Any) -> tuple[Any, Any] | None:
         return None
     constant = saved(node, "other" if second is None else "self")
     if isinstance(constant, Tensor):  # arithmetic on Python's numbers takes no op
-        constant = constant.item() if constant.is_cpu else constant.reshape(())
+        constant = np.asarray(constant.tolist()).item() if constant.is_cpu else constant.reshape(())
     return None if isinstance(constant, int | float) and not constant else (first or second, constant)
 
 

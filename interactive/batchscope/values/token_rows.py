@@ -101,10 +101,16 @@ def with_targets(row: TokenRow, targets: Ids) -> tuple[TokenRow, Ids]:
 
     It also returns, for each token, the position whose prediction it is shown with.
     """
-    is_trained, places = targets != IGNORED, np.arange(len(targets))
+    given, is_trained, places = row, targets != IGNORED, np.arange(len(targets))
+    after = int(places[is_trained][-1]) + 1 if is_trained.any() else len(places)
+    if len(set(row.ids[after:].tolist())) == 1:  # the last target may be no input, with padding in its place
+        is_after = places == after
+        row = replace(
+            row, ids=np.where(is_after, targets[after - 1], row.ids), is_real=row.is_real | is_after
+        )
     if not (targets[:-1] == row.ids[1:])[is_trained[:-1]].all():
-        return replace(row, is_trained=is_trained, wanted=targets), places
-    length = len(targets) + int(is_trained[-1])  # the last target may be no input
+        return replace(given, is_trained=is_trained, wanted=targets), places
+    length = len(targets) + int(is_trained[-1])
     ids, is_real = np.append(row.ids, targets[-1]), np.append(row.is_real, row.is_real[-1])
     trained = np.append(False, is_trained)[:length]
     shifted = replace(row, ids=ids[:length], is_real=is_real[:length], is_trained=trained, wanted=None)

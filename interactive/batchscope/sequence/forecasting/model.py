@@ -18,12 +18,14 @@ from .windows import Standardize, filled, with_columns
 class Network(nn.Module):
     """A linear map from a column's history to its future, with an MLP beside it if it has `hidden` units.
 
-    All columns share the weights. Each history is standardized by itself first, which is undone afterwards.
+    All columns share the weights. A history's mean has weights of its own, which begin at 1. That spans the
+    same maps, but trains faster, and follows a series that leaves the range of its training part.
     """
 
     def __init__(self, lookback: int, horizon: int, hidden: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(lookback, horizon)
+        self.linear, self.level = nn.Linear(lookback, horizon, bias=False), nn.Parameter(torch.ones(horizon))
+        nn.init.zeros_(self.linear.weight)
         self.mlp = None
         if hidden:
             self.mlp = nn.Sequential(
@@ -35,10 +37,11 @@ class Network(nn.Module):
         with torch.autocast(history.device.type, enabled=False):  # half precision has too few digits
             columns = history.transpose(1, 2).contiguous()
             mean = columns.mean(dim=2, keepdim=True)
-            std = ((columns - mean).square().mean(dim=2, keepdim=True) + 1e-5).sqrt()
-            inputs = (columns - mean) / std
-            outputs = self.linear(inputs) if self.mlp is None else self.linear(inputs) + self.mlp(inputs)
-            return (outputs * std + mean).transpose(1, 2)
+            outputs = self.linear(columns - mean) + self.level * mean
+            if self.mlp is not None:
+                std = ((columns - mean).square().mean(dim=2, keepdim=True) + 1e-5).sqrt()
+                outputs = outputs + self.mlp((columns - mean) / std) * std
+            return outputs.transpose(1, 2)
 
 
 class Forecaster:

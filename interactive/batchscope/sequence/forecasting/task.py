@@ -99,7 +99,7 @@ class ForecastTask(Task):
         )
 
     def recipe(self) -> Recipe:
-        return adamw_recipe(2e-3, weight_decay=0.01)
+        return adamw_recipe(2e-3, weight_decay=0.01, ema=0.99)
 
     def preview(self, batches: Iterable[Batch]) -> Mapping[str, Any]:
         """Draws the forecast for the last window."""

@@ -26,7 +26,7 @@ from .networks import NETWORKS
 from .stages import PLAIN_TEMPLATE, Tokenize, ids_of, start_of
 
 _SIZES = {"lstm": {"hidden": 256, "layers": 1}, "transformer": {"hidden": 128, "layers": 4}}
-_LR = {"lstm": 1e-2, "transformer": 3e-3, "lora": 1e-3, "pretrained": 5e-5}
+_LR = {"lstm": 2e-2, "transformer": 3e-3, "lora": 1e-3, "pretrained": 5e-5}
 _WINDOW, _PRETRAINED_WINDOW, _LONGEST = 64, 256, 1024  # tokens
 _PREVIEWS, _PROMPT_TOKENS = 3, 16
 

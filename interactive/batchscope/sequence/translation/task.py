@@ -22,7 +22,7 @@ from .metrics import has_sacrebleu, text_scores
 from .pairs import UNITS, Pairs, likely_units, symbols_of
 from .translator import MARGIN, Seq2SeqModel
 
-_SIZES = {"hidden": 256, "layers": 2, "dropout": 0.3}
+_SIZES = {"hidden": 192, "layers": 2, "dropout": 0.3}
 _MOST_WORDS = 30_000  # of either side
 _LABEL_SMOOTHING = 0.1
 _PREVIEWS = 4  # of those that are right, and of those that are wrong
@@ -148,7 +148,7 @@ class Seq2SeqTask(GeneratingTask):
     def recipe(self) -> Recipe:
         if "pretrained" in self._description:
             return adamw_recipe(1e-3 if self._has_lora else 3e-4, weight_decay=0)
-        return adamw_recipe(7e-3, weight_decay=0.2)
+        return adamw_recipe(1e-2, weight_decay=0.2)
 
     def preview(self, batches: Iterable[Any]) -> Mapping[str, Any]:
         """Returns some wrong and some right outputs of the evaluation that has just run."""
