@@ -9,6 +9,7 @@ from torchvision.models.detection import RetinaNet
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
 import batchscope as bs
+from batchscope.sequence.language.corpus import Corpus
 from scenes import small_task
 from texts import SMALL, names, rows, topics
 
@@ -31,10 +32,8 @@ def retinanet():
 
 
 def language_model(**options):
-    Path("corpus.txt").write_text("\n".join(text for text, _ in rows()), "utf-8")
-    return bs.sequence.language_model(
-        *bs.sequence.corpus("corpus.txt").split(0.2), hidden=16, max_length=8, **options
-    )
+    text = Corpus("\n".join(text for text, _ in rows()), Path("corpus.txt"))
+    return bs.sequence.language_model(*text.split(0.2), hidden=16, max_length=8, **options)
 
 
 def reversals(count=40):

@@ -5,7 +5,9 @@ import io
 import json
 import re
 from functools import partial, reduce
-from unittest.mock import create_autospec
+from importlib.machinery import PathFinder
+from pathlib import Path
+from unittest.mock import Mock, create_autospec
 
 import pytest
 import timm
@@ -62,6 +64,18 @@ def test_the_chinese_guide_has_the_code_of_the_first_notebook():
     cells = json.loads(text_of("notebooks/01-train-yolov3.ipynb"))["cells"]
     code = ["".join(cell["source"]).strip() for cell in cells if cell["cell_type"] == "code"]
     assert [block.strip() for _, block in blocks(CHINESE)] == code
+
+
+@pytest.mark.parametrize("upload", ["batchscope/interactive/batchscope/__init__.py", "batchscope-1-any.whl"])
+def test_the_first_notebook_installs_what_was_uploaded(upload, monkeypatch):
+    Path(upload).parent.mkdir(parents=True, exist_ok=True)
+    Path(upload).touch()
+    monkeypatch.setattr(
+        "importlib.util.find_spec", lambda name: PathFinder.find_spec(name, [str(Path.cwd())])
+    )
+    monkeypatch.setattr("subprocess.run", run := Mock())
+    exec(blocks(CHINESE)[0][1], {})
+    assert run.call_args[0][0][-1] == f"{Path(upload.partition('/')[0]).absolute()}[demo]"
 
 
 CALLS = [call for _, block in blocks(REFERENCE) for call in re.split(r"\n+(?=\S)", block.strip())]

@@ -1,8 +1,13 @@
 """`series` and `forecaster`."""
 
+import warnings
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import batchscope as bs
 from batchscope.utils.messages import BatchscopeWarning
@@ -71,6 +76,13 @@ def test_gaps_and_missing_values_are_named_filled_for_inputs_and_never_targets()
     assert len(bs.sequence.series(DAYS.drop(DAYS.index[10]), gaps="ignore")) == 19
 
 
+def test_a_spreadsheets_rounded_day_numbers_are_regular_and_a_column_with_units_is_not_dropped():
+    hours = pd.DataFrame({"load": range(2000)}, (45_000 + np.arange(2000) / 24).round(5))
+    assert bs.sequence.series(csv(hours)).to_pandas()["load"].tolist() == list(range(2000))
+    with pytest.raises(DatasetError, match="'price' has '1\\\\xa0200'"):
+        bs.sequence.series(csv(DAYS.assign(price="1\xa0200")))
+
+
 def test_a_repeated_row_is_dropped_with_a_warning():
     with pytest.warns(BatchscopeWarning, match=r"repeated time.*data\.csv:22"):
         same(bs.sequence.series(csv(pd.concat([DAYS, DAYS[4:5]]))), DAYS)
@@ -137,3 +149,20 @@ def test_a_forecaster_beats_the_naive_forecast_and_predicts_in_the_datas_units()
     colours = {colour for _, colour in run.batch(0).depict(0).pictures[0].getcolors(2**20)}
     assert colours >= {(120, 120, 120), (78, 121, 167), (242, 142, 43)}
     assert [*run.faults, *run.findings] == []
+
+
+@given(st.data())
+def test_a_cut_or_mangled_file_gives_a_series_or_a_dataset_error(data):
+    text = DAYS.to_csv(
+        index_label="date", date_format=data.draw(st.sampled_from(["%Y-%m-%d", "%d.%m.%Y %H:%M"]))
+    )
+    for _ in range(data.draw(st.integers(1, 3))):
+        start = data.draw(st.integers(0, len(text)))
+        text = (
+            text[:start]
+            + data.draw(st.text('019,;-.:"e\n Z', max_size=3))
+            + text[start + data.draw(st.sampled_from([0, 1, 9, 999])) :]
+        )
+    with warnings.catch_warnings(), suppress(DatasetError):
+        warnings.simplefilter("ignore", BatchscopeWarning)
+        assert len(bs.sequence.series(written("mangled.csv", text))) > 0

@@ -77,8 +77,7 @@ def series(
     _warn_of_missing_values(frame, name, places)
     grid = Grid.of(frame.index)
     if gaps == "missing":
-        known, frame = pd.Series(places, frame.index), _on_the_grid(frame, grid, name, places)
-        places = known.reindex(frame.index).ffill().tolist()
+        frame, places = _on_the_grid(frame, grid, name, places)
     return Series(frame, places, grid, range(len(frame)))
 
 
@@ -217,7 +216,8 @@ def _warn_of_missing_values(frame: Any, name: str, places: list[str]) -> None:
         )
 
 
-def _on_the_grid(frame: Any, grid: Grid, name: str, places: list[str]) -> Any:
+def _on_the_grid(frame: Any, grid: Grid, name: str, places: list[str]) -> tuple[Any, list[str]]:
+    """Adds a row of missing values for each time in a gap. Its place is that of the row before the gap."""
     times, advice = frame.index, 'To take the rows as evenly spaced, give gaps="ignore".'
     if (count := grid.count_between(times[0], times[-1])) > _MOST_STEPS_PER_ROW * len(times) + 100:
         row = int((times[1:] - times[:-1]).argmax())
@@ -227,9 +227,12 @@ def _on_the_grid(frame: Any, grid: Grid, name: str, places: list[str]) -> Any:
             f"at {places[row + 1]}. {advice}"
         )
     regular = grid.times_from(times[0], count + 1)
-    positions = regular.get_indexer(times)
-    if (positions < 0).any():
-        row = int(positions.argmin())
+    is_rounded = times.dtype.kind == "f"  # as a spreadsheet's day numbers are
+    positions = regular.get_indexer(
+        times, **({"method": "nearest", "tolerance": grid.step / 50} if is_rounded else {})
+    )
+    if (is_off := (positions < 0) | (np.diff(positions, prepend=-1) == 0)).any():
+        row = int(is_off.argmax())
         raise DatasetError(
             f"{places[row]}: the time {times[row]} lies between the steps of the others. Resample the data. "
             f"{advice}"
@@ -244,4 +247,8 @@ def _on_the_grid(frame: Any, grid: Grid, name: str, places: list[str]) -> Any:
             f"{name} has {counted(len(after), 'gap')}: {'; '.join(some)}. Their values count as missing. "
             f"{advice}"
         )
-    return frame.reindex(regular[: positions[-1] + 1])
+    regular, rows = (
+        regular[: positions[-1] + 1],
+        np.searchsorted(positions, np.arange(positions[-1] + 1), "right") - 1,
+    )
+    return frame.set_axis(regular[positions]).reindex(regular), [places[row] for row in rows]

@@ -1,5 +1,6 @@
 """Reads a CSV file of numbers, as spreadsheets save it."""
 
+import csv
 import io
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def read_table(file: Path, encoding: str) -> tuple[Any, list[int], bool]:
     )  # joined files repeat it
     if not rows:
         raise DatasetError(f"{file} has a header, but no rows.")
-    width = len(pd.read_csv(io.StringIO(header[1]), sep=delimiter, header=None).columns)
+    width = len(next(csv.reader([header[1]], delimiter=delimiter)))
     if long := next(
         (
             number
@@ -83,15 +84,13 @@ def numbers_in(column: Any, has_decimal_commas: bool, place: Place) -> Any:
             texts = texts.where(texts.str.contains(".", regex=False), texts.str.replace(",", "."))
         values = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
         if (is_wrong := np.isnan(values) & ~is_missing).any():
-            if (
-                texts[~is_missing].str.fullmatch(r"[-+$€£]?[\d., ]+[%€]?").mean() < 0.5
-                and np.isfinite(values).mean() < 0.5
-            ):
+            if texts[~is_missing].str.match(r"[-+$€£¥(]*\s*\.?\d").mean() < 0.5:
                 return None
             row = int(is_wrong.argmax())
             raise DatasetError(
                 f"{place(row)}: {column.name!r} has {texts.iloc[row]!r}, which is not a plain number. "
-                "Write it with a decimal point, and without a unit or a mark for thousands."
+                "Write it with a decimal point, and with no unit or mark for thousands, or choose other "
+                "`columns=`."
             )
     if (is_huge := np.abs(values) > np.finfo(np.float32).max).any():
         raise DatasetError(

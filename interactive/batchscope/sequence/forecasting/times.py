@@ -60,7 +60,14 @@ class Grid:
         """Finds the commonest step of sorted, distinct times."""
         steps = pd.Series(times[1:] - times[:-1])
         if not isinstance(times, pd.DatetimeIndex):
-            return cls(steps.round(9).mode()[0] if len(steps) else 1, 1)
+            step = steps.round(9).mode()[0] if len(steps) else 1
+            # Floats may have been rounded, which their mean undoes.
+            return cls(
+                steps[(steps - step).abs() < step / 50].mean()
+                if times.dtype.kind == "f" and len(steps)
+                else step,
+                1,
+            )
         step = steps.mode()[0] if len(steps) else _DAY
         if step >= 28 * _DAY and (times.is_month_end.all() or times.day.nunique() == 1):
             months = round(step / _DAY / 30.44)
