@@ -33,14 +33,14 @@ class Metric(NamedTuple):
 
 
 # Names and their values.
-_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?+|\.\d+)(?:e[-+]?\d+)?+|nan|inf(?:inity)?)(?![a-z_\d])"
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*|(?!\.))|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)(?![a-z_\d])"
 _KEYWORD = r"loss|grad|gnorm|lr|learning|nll|mse|cost"
 _ANY_KEYWORD = re.compile(_KEYWORD)
 _PAIR = re.compile(
     rf"""(?<![\w./-])
     (?P<name>
         (?:[a-z]{{1,20}}\ )?                                            # "val loss"
-        (?=[\w./-]{{0,40}}?(?:{_KEYWORD}))[\w./-]{{2,60}}+
+        (?=[\w./-]{{0,40}}?(?:{_KEYWORD}))[\w./-]{{2,60}}(?![\w./-])
         (?:\ (?:norm|rate|scale)|\ \(\w+\)|\ (?!is\b)[a-z]{{1,12}}(?=\ ?[:=]))?  # "loss (batch)", "loss fft:"
     )
     (?:\ (?:at|after|for|in|on|of)\ (?:epoch|step|iter\w*|batch)\ \d+(?:\ -(?=\ ))?)?
@@ -52,11 +52,11 @@ _PAIR = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_ANY_PAIR = re.compile(rf"(?<![\w./-])([a-z][\w./-]{{0,40}}+)[:=] ?({_NUMBER})(?![:/])", re.IGNORECASE)
+_ANY_PAIR = re.compile(rf"(?<![\w./-])([a-z][\w./-]{{0,40}})[:=] ?({_NUMBER})(?![:/])", re.IGNORECASE)
 _NO_LOSS = re.compile(
     r"(?i)acc|ap|iou|dice|auc|f1|prec|recall|score|reward|rew_|psnr|corr|best|eta|time|val|min|max"
 )
-_CODE = re.compile(r"[->\d\s]*+(?:print\(|raise |assert |if |# |logg\w+\.)")  # as a traceback quotes it
+_CODE = re.compile(r"[->\d\s]*(?:print\(|raise |assert |if |# |logg\w+\.)")  # as a traceback quotes it
 DARKNET = re.compile(rf" *(?:\d+: )?({_NUMBER})(?:\(ind\))?, \S+ avg(?: loss)?, \S+ rate")
 _OVERFLOW = re.compile(r"overflow|skipped iterations: +[1-9]")
 _LOSS_SCALE = re.compile(rf"(?:reducing to|loss scale to:?|loss scale:) +({_NUMBER})")
