@@ -71,12 +71,9 @@ def train(chats, val) -> None:
         task = bs.sequence.language_model(chats, val, model=MODEL, lora=True)
         run = bs.Run(task, epochs=1, batch_size=BATCH_SIZE, folder=folder)
         questions = [each["messages"][:1] for each in val if each["messages"][0]["role"] == "user"][:32]
-        before, started = run.evaluate()["val_loss"], time.perf_counter()
+        started = time.perf_counter()
         run.train()
-        print(
-            f"val_loss {before:.3f} → {run.history['val_loss'].values[-1]:.3f}, in "
-            f"{time.perf_counter() - started:.0f} s"
-        )
+        print(f"val_loss {run.history['val_loss'].values[-1]:.3f}, in {time.perf_counter() - started:.0f} s")
         for file in sorted(Path(folder).glob("checkpoints/*.pt")):
             print(f"{file.name}: {file.stat().st_size / 1e6:.0f} MB")
         answers = bs.load_model(folder).generate(questions, max_new_tokens=100)
@@ -93,14 +90,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("job", choices=("compare", "train"))
-    parser.add_argument("--chats", type=int, default=240, help="how many to compare the speed on")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chats", type=int, default=240, help="how many to train on")
+    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     chats, val = (bs.sequence.load(options.data / f"{name}.jsonl") for name in ("train", "val"))
     if options.job == "compare":
         compare(list(chats)[: options.chats], options.rounds)
     else:
-        train(chats, val)
+        train(list(chats)[: options.chats], val)
 
 
 if __name__ == "__main__":

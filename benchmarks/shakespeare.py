@@ -15,7 +15,7 @@ from torch import nn
 import batchscope as bs
 
 WINDOW = 64
-RUNS = {"short": (500, 8), "long": (2500, 16)}  # steps, and batch size
+RUNS = {"short": (350, 8), "long": (2500, 16)}  # steps, and batch size
 
 
 class Block(nn.Module):

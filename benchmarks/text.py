@@ -59,6 +59,8 @@ def main() -> None:
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--encoder")
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--lr", type=float)
     options = parser.parse_args()
 
     read, train_file, test_file, epochs, batch_size = JOBS[options.job]
@@ -76,7 +78,14 @@ def main() -> None:
         started = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
             task = build(train, seed=seed, **chosen)  # no `val`: the last weights count
-            run = bs.Run(task, epochs=epochs, batch_size=batch_size, seed=seed, folder=folder)
+            run = bs.Run(
+                task,
+                epochs=options.epochs or epochs,
+                batch_size=batch_size,
+                lr=options.lr,
+                seed=seed,
+                folder=folder,
+            )
             run.train()
             scores.append(run.evaluate(held_out)[name])
         print(f"seed {seed}: {name} {scores[-1]:.3f} in {time.perf_counter() - started:.0f} s")

@@ -192,7 +192,8 @@ def test_datasets_side_by_side_each_have_their_own_names_and_splits():
         write(f"data/{stem}/data.yaml", f"train: ../first/images\rnames: {names}")
         write(f"data/{stem}/first/images/{stem}.jpg", PIXELS)
         write(f"data/{stem}/first/labels/{stem}.txt", layouts.lines(ONE["a"], names))
-    assert read_back(load("data", "train")) == dict.fromkeys("ab", ONE["a"])
+    with pytest.warns(bs.BatchscopeWarning, match="several YOLO projects"):
+        assert read_back(load("data", "train")) == dict.fromkeys("ab", ONE["a"])
 
 
 def test_of_two_lists_of_names_darknets_data_file_picks():

@@ -14,7 +14,7 @@ import chat_models
 from built_in_tasks import reversals, waves
 from photos import cross_entropy, write_photos
 from scenes import small_task, write_voc
-from texts import rows, tsv, written
+from texts import SMALL, rows, topics, tsv, written
 
 PRELUDES = {}
 
@@ -46,6 +46,13 @@ def any_task():
 def trained_run():
     run = bs.Run(any_task()["task"], steps=2, batch_size=8)
     run.train()
+    return {"run": run}
+
+
+@prelude("labels")
+def run_of_some_epochs():
+    run = bs.Run(bs.sequence.classifier(topics(), **SMALL), epochs=2, batch_size=30)
+    run.train(4)
     return {"run": run}
 
 

@@ -15,6 +15,7 @@ import torch
 import torchvision
 
 import batchscope as bs
+from batchscope.sequence.export import export
 from batchscope.sequence.predictor import Predictor
 from manual import list_of_checks
 from manual.pages import PAGES, ROOT, blocks, text_of
@@ -43,6 +44,7 @@ def _shortened(monkeypatch):
     )
     # torch's exporter takes as long as all the pages together. test_inference.py runs it.
     monkeypatch.setattr(torch.onnx, "export", create_autospec(torch.onnx.export))
+    monkeypatch.setattr("batchscope.sequence.export.export", create_autospec(export))
     monkeypatch.setattr("sys.stdin", io.StringIO("continue\n" * 9))  # for pdb
 
 

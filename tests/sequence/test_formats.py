@@ -80,13 +80,12 @@ def test_whatever_the_csv_module_writes_reads_back_with_its_lines(rows, delimite
         ),
         ("a.csv", "text,label\n", "holds no labelled text"),
         ("a.csv", " \n", "is empty"),
-        ("a.xlsx", "PK", "save it as CSV"),
+        ("a.xlsx", "PK", "can't be read as .xlsx"),
         ("a.csv", "__label__a,hello there", "give numbers"),
         ("a.jsonl", '{"text": "Ann", "label": [[0, 3, "PER"]]}', "each token needs a tag"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2, is not a JSON object"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"label": 1}\n', "line 2, has no 'text'"),
         ("a.jsonl", '{"tokens": ["a"], "tags": ["O", "O"]}', "a.jsonl:1: there are 1 tokens but 2 tags"),
-        ("a.txt", "__label__a __label__b both\n", "line 1, has 2 labels"),
         ("a.conll", "Ann B-PER\nwent O\nhome\n", "line 3, has 1 of the 2 columns"),
         ("a.csv", "text,label,features\nhi,a,x:nan\n", "a.csv:2: the feature 'x' has the value nan"),
     ],
@@ -115,7 +114,10 @@ def test_unlabelled_rows_and_empty_texts_give_warnings():
 
 
 def test_whole_numbers_with_a_point_are_the_same_labels():
-    assert load(written("a.csv", "text,label\na,1.0\nb,1\nc,1.5\n")).classes == ["1.5", "1"]
+    assert load(written("a.csv", "text,label\na,1.0\nb,1\nc,1.5\n"), label_type="class").classes == [
+        "1.5",
+        "1",
+    ]
 
 
 def test_a_stray_quote_between_tabs_joins_no_lines():

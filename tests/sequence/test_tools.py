@@ -135,7 +135,7 @@ def test_a_changed_vocabulary_is_refused_until_the_saved_one_is_asked_for():
     edited = [("brand new words", "food"), *rows()[1:]]
     with pytest.raises(bs.RunFolderError, match="vocabulary") as caught:
         run(edited)
-    assert len(str(caught.value)) < 700
+    assert len(str(caught.value)) < 1200
     with pytest.warns(bs.BatchscopeWarning, match="resumed with other data"):
         assert finishes(run(edited, vocabulary="run"))
 

@@ -30,6 +30,7 @@ BUNDLES = {
     "comparison": (*BASE, *_CHARTS, "comparison_panel.js"),
     "inspector": (*_SHARED, "inspector_panel.js"),
     "report": (*_SHARED, "fault.js", "report_panel.js"),
+    "labels": (*_SHARED, "labels_panel.js"),
     "gallery": (*_SHARED, "confusion.js", "gallery_panel.js"),
 }
 

@@ -13,6 +13,7 @@ from batchscope.diagnosis.checks.report import Report
 from batchscope.inspecting.batch import Batch
 from batchscope.inspecting.hardest import Ranking, hardest_first
 from batchscope.inspecting.reader_debugger import ReaderDebugger
+from batchscope.labels.issues import LabelIssues
 from batchscope.utils.sample_ref import short_names
 from batchscope.values.depiction import Depiction
 from batchscope.values.drawing import fitted, load_font
@@ -47,6 +48,9 @@ def _depictions(shown: object) -> Iterator[tuple[str, Depiction]]:
         names = short_names([sample.source for sample in shown.samples], shown._replay._classes)
         for row in hardest_first(shown.losses)[:_MAX_IMAGES].tolist():
             yield f"{shown.losses[row]:.4g}  {names[row]}", shown.depict(row)
+    elif isinstance(shown, LabelIssues):
+        for row, sample in enumerate(shown.samples[:_MAX_IMAGES]):
+            yield f"{shown._finding(row)}  {PurePath(sample.source).name}", shown.depict(row)
     elif isinstance(shown, ReaderDebugger):
         before, after = shown.depict()
         yield from [(f"Before {shown.stage.title}", before), (f"After {shown.stage.title}", after)]

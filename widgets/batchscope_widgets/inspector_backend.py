@@ -9,6 +9,7 @@ from batchscope.inspecting.hardest import Ranking
 from batchscope.inspecting.layers import Layers
 from batchscope.inspecting.reader_debugger import ReaderDebugger
 from batchscope.inspecting.shape_inspector import Trace, shapes_of
+from batchscope.labels.records import read_records
 from batchscope.replay.replay import Replay
 from batchscope.session.base_run import BaseRun
 from batchscope.utils.messages import error_text
@@ -84,6 +85,11 @@ class InspectorBackend:
 
     def _on_page(self, page: int = 0, by_loss: bool = True, with_losses: bool = False) -> Json:
         return payloads.samples_page(self._samples, page, by_loss, with_losses)
+
+    def _on_history(self, sample: Json) -> Json:
+        if sample["split"] != "train":
+            raise ValueError("Only training samples have a history.")
+        return payloads.history(*read_records(self._replay(), sample["index"]).of_sample(sample["index"]))
 
     def _on_shapes(self, step: int | None, part: int, **details: Any) -> Json:
         replay = self._replay()

@@ -55,6 +55,16 @@ def depiction(shown: Json) -> list[str]:
     return [*(tag("img", src=source) for source in shown["pictures"]), chips, *lines]
 
 
+def history(shown: Json) -> Html:
+    """Renders a sample's loss over the epochs."""
+    picture = (
+        tag("img", src=shown["picture"], alt="Its loss over the epochs", width=320)
+        if shown["picture"]
+        else ""
+    )
+    return div("bs-history", picture, div("bs-field", shown["text"]))
+
+
 def cards(shown: list[Json]) -> Html:
     """Renders a grid of samples."""
     return div("bs-grid", *map(_card, shown))

@@ -8,6 +8,7 @@ from batchscope.detection.galleries import GalleryContent
 from batchscope.diagnosis.checks.report import Report
 from batchscope.diagnosis.learning.diagnose import LearningReport
 from batchscope.inspecting.reader_debugger import ReaderDebugger
+from batchscope.labels.issues import LabelIssues
 from batchscope.session.compare import Comparison
 from batchscope.store.folder import RunFolderError
 
@@ -16,6 +17,7 @@ from .canvas_widget import CanvasWidget
 from .compared_curves import compared_curves, version_of
 from .gallery_backend import GalleryBackend
 from .inspector_backend import INITIAL_REQUESTS, InspectorBackend, replay_for, tabs_for
+from .label_backend import LabelBackend
 from .payloads import report_payload
 
 
@@ -80,6 +82,18 @@ class GalleryPanel(_Panel):
         self.initial = {**settings, "hasReader": gallery.data is not None, **first_page}
 
 
+class LabelsPanel(_Panel):
+    """Samples with doubtful labels, to be reviewed. `static/labels_panel.js` draws it."""
+
+    _esm = read_static(*BUNDLES["labels"])
+
+    def __init__(self, issues: LabelIssues) -> None:
+        super().__init__()
+        backend = LabelBackend(self, issues)
+        self.listen(backend.serve)
+        self.initial = backend.answer("suspects", {})
+
+
 class ComparisonPanel(CanvasWidget):
     """Several runs' curves, scores and settings. `static/comparison_panel.js` draws it, and asks for news."""
 
@@ -118,5 +132,6 @@ PANELS: dict[type, Any] = {
     Report: ReportPanel,
     LearningReport: ReportPanel,
     GalleryContent: GalleryPanel,
+    LabelIssues: LabelsPanel,
     object: InspectorPanel,
 }

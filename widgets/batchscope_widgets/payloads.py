@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image
 
 from batchscope.diagnosis.checks.report import Report
@@ -16,6 +17,7 @@ from batchscope.tracing.marking import marked_row
 from batchscope.tracing.rows import TensorInfo, TraceRow, shapes_text
 from batchscope.utils.messages import bytes_text, error_text, printable
 from batchscope.utils.sample_ref import short_names
+from batchscope.values import drawing
 from batchscope.values.depiction import Chip, Depiction
 
 from .assets import Json
@@ -58,6 +60,7 @@ def samples_page(shown: Batch | Ranking, page: int, by_loss: bool, with_losses: 
         "warnings": shown.warnings,
         "cards": cards,
         "lossesPending": losses is None,
+        "hasHistories": shown._replay.source.is_run,
     }
 
 
@@ -73,6 +76,16 @@ def _page_size(batch: Batch | None) -> int:
 def paginate(items: Sequence[int], page: int, size: int) -> tuple[Sequence[int], Json]:
     """Returns the items on that page, and the numbers that the page buttons need."""
     return items[page * size :][:size], {"page": page, "pages": math.ceil(len(items) / size)}
+
+
+def history(steps: np.ndarray, losses: np.ndarray) -> Json:
+    """Returns a sample's loss at each step at which it has trained, as a picture and in words."""
+    if not len(steps):
+        return {"picture": "", "text": "No loss of this sample has been recorded."}
+    ends = f"{losses[0]:.3g} at step {steps[0]:,}" + f" to {losses[-1]:.3g} at step {steps[-1]:,}" * (
+        len(steps) > 1
+    )
+    return {"picture": data_url(drawing.sparkline(losses)), "text": f"loss {ends}"}
 
 
 def tree(trace: Trace, layer: Json | None = None, fault: str = "") -> Json:

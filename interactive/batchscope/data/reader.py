@@ -14,6 +14,7 @@ from ..utils.reachable import reachable
 from ..utils.sample_ref import SampleRef
 from .checksum import Shapes, checksum_and_shapes
 from .compose_proxy import Place, places_in
+from .label_field import LabelField
 from .rng import derive_seed, global_states, has_drawn, seed_globals, start_draw_check
 from .sampler import DELETED, BatchSpec, Slot, StepSampler, indices_of
 from .sources import source_of
@@ -57,6 +58,7 @@ class Reader:
     batch_transforms: Sequence[Stage] = ()
     order: StepSampler | None = None
     lethal: frozenset[int] = frozenset()  # samples that crashed a process, and must not be inspected
+    label_field: LabelField | None = None
     # Whether the stages have been seen to draw from a global generator.
     _samples_draw: bool | None = field(default=None, init=False)
     _batch_draws: bool = field(default=False, init=False)
@@ -68,7 +70,7 @@ class Reader:
     def read_part(self, spec: BatchSpec, slots: list[Slot]) -> MicroBatch:
         """Reads one micro-batch."""
         indices = indices_of(slots)
-        if self._tensors:
+        if self._tensors and not spec.labels:
             rows = torch.tensor(indices)
             with suppress(IndexError, RuntimeError):  # read one by one, the error is a sample's
                 data = [tensor.index_select(0, rows).contiguous() for tensor in self._tensors]
@@ -78,6 +80,8 @@ class Reader:
 
     def item(self, spec: BatchSpec, index: int) -> Any:
         """Gets one sample from the dataset, before any transform."""
+        if index in spec.labels and self.label_field is not None:
+            return self.label_field.replace(self.dataset[index], *spec.labels[index])
         return self.dataset[index]
 
     def sample_ref(self, index: int) -> SampleRef:

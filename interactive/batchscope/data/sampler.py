@@ -18,6 +18,7 @@ from .rng import derive_seed, preserve_rng, seed_globals
 _POOL = 8  # batches; with more, a batch's samples are too alike
 DELETED = -(2**62)  # in place of the index of a sample that has been deleted
 Slot = tuple[int, int]  # a sample's place in the epoch's order, and its index in the dataset
+Relabel = tuple[int | None, int]  # a position, if the sample has several labels, and the class
 
 
 def indices_of(slots: Iterable[Slot]) -> list[int]:
@@ -36,6 +37,7 @@ class BatchSpec:
         default_factory=dict
     )  # replace drawn samples, during a diagnosis
     owners: tuple[int, ...] = ()  # each part's rank, if there are several
+    labels: Mapping[int, Relabel] = field(default_factory=dict)  # corrections, by the sample's index
 
     @property
     def indices(self) -> list[int]:

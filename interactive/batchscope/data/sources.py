@@ -32,7 +32,7 @@ def members_of(dataset: Any) -> list[Any]:
     """The datasets that a `Subset` or a `ConcatDataset` wraps."""
     if _is(dataset, "Subset"):
         return [dataset.dataset]
-    return dataset.datasets if _is(dataset, "ConcatDataset") else []
+    return dataset.datasets if _is_joined(dataset) else []
 
 
 def refresh(*datasets: Any) -> None:
@@ -52,11 +52,16 @@ def _is(dataset: Any, kind: str) -> bool:
     return isinstance(dataset, getattr(sys.modules.get("torch.utils.data"), kind, ()))
 
 
+def _is_joined(dataset: Any) -> bool:
+    """Checks for a `ConcatDataset`, or a dataset of ours that has its attributes."""
+    return _is(dataset, "ConcatDataset") or hasattr(type(dataset), "_is_like_a_concat_dataset")
+
+
 def _unwrap(dataset: Any, index: int) -> tuple[Any, int, str] | None:
     """The wrapped dataset that holds a sample, the sample's index there, and a label for which one it is."""
     if _is(dataset, "Subset"):
         return dataset.dataset, int(dataset.indices[index]), ""
-    if _is(dataset, "ConcatDataset"):
+    if _is_joined(dataset):
         member = bisect_right(dataset.cumulative_sizes, index)
         start = dataset.cumulative_sizes[member - 1] if member else 0
         return dataset.datasets[member], index - start, f" (datasets[{member}])"

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.utils.data import Subset
 
+from ..data.label_field import LabelField
 from ..data.sampler import sequential_specs
 from ..task.schedules import Cosine
 from ..task.task import Task, map_style, validation_reader
@@ -46,6 +47,16 @@ class DetectionTask(Task):
 
     def _choices(self) -> dict[str, Any]:
         return {"augment": self.transforms, "batch_transforms": self.batch_transforms}
+
+    def _label_field(self) -> LabelField:
+        return LabelField("labels")
+
+    def _rank_labels(self, replay: Any) -> Any:
+        from .label_issues import rank_boxes
+
+        skipped = replay.skipped("train")
+        indices = [index for index in range(len(self.train)) if index not in skipped]
+        return rank_boxes(self.train, indices, _predict(replay, self.train, skipped), self.classes)
 
     def scores(self, model: Any, batches: Iterable[Any]) -> dict[str, float]:
         """Computes COCO's AP, AP50 and AP75, in the pixels of the original images."""
@@ -113,6 +124,16 @@ def predict_with_run(run: Any, data: Any) -> tuple[Any, list[Detections], list[s
         (task.val, replay.skipped("val")) if data is None else (map_style(data, "data"), frozenset())
     )
     check_same_classes(data, task.classes)
+    kept = [index for index in range(len(data)) if index not in skipped]
+    return (
+        Subset(data, kept) if len(kept) < len(data) else data,
+        _predict(replay, data, skipped),
+        list(task.classes),
+    )
+
+
+def _predict(replay: Any, data: Any, skipped: frozenset[int]) -> list[Detections]:
+    task = replay.task
     reader, found = validation_reader(task, replay.sampler.seed, data), list[Detections]()
     with (
         replay.reading(),
@@ -126,8 +147,7 @@ def predict_with_run(run: Any, data: Any) -> tuple[Any, list[Detections], list[s
             with replay.hardware.autocast():
                 found += [detections for _, detections in task.truths_and_predictions(task.model, batch)]
             advance(len(spec.indices))
-    kept = [index for index in range(len(data)) if index not in skipped]
-    return Subset(data, kept) if len(kept) < len(data) else data, found, list(task.classes)
+    return found
 
 
 def undo_letterbox(boxes: Boxes, frame: np.ndarray) -> Boxes:

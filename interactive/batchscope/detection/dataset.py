@@ -5,8 +5,10 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
+from itertools import compress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,7 @@ from .folders.records import CROWD, Stamp, stamp_of
 from .folders.table import Annotation, AnnotationTable
 from .folders.tree import stem_of
 from .images import Size, read_header, read_image
+from .joined import JoinedDataset, is_many
 from .resizing import fitted_size, resized
 from .samples import Boxes, GroundTruth, Sample, clipped, has_area, moved
 
@@ -38,7 +41,7 @@ class Dataset:
         self,
         folder: "AnnotatedFolder",
         classes: Sequence[str] | None = None,
-        rename: Mapping[str, str] | None = None,
+        rename: Mapping[str, str | None] | None = None,
         orientation: str = "auto",
         cache: int | None = 0,
     ) -> None:
@@ -59,19 +62,28 @@ class Dataset:
         self._reloaded: dict[str, tuple[Stamp, AnnotationTable, dict[str, int]]] = {}
         table = folder.table
         for number in np.flatnonzero(np.bincount(table.names)):
-            if self._class_of(table.spellings[number]) not in self._labels:
+            if self._class_of(table.spellings[number]) not in (None, *self._labels):
                 self._labels_of(table.annotation(table.box_images[table.names == number][0]))  # raises
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, index: Any) -> Any:
+        """Returns a sample or, for a slice or a list of indices, a dataset of those images."""
+        if is_many(index):
+            part = copy.copy(self)
+            part._rows = self._rows[index]
+            return part
         root, row = self._folder.root, int(self._rows[index])
         files = f"{root}/{self._table.images[row]}", f"{root}/{self._table.files[row]}"
         return self._cache.read(row, *files, partial(self._decoded, index))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
+
+    def __add__(self, other: Any) -> Any:
+        """Joins two datasets, whose classes are matched by name."""
+        return JoinedDataset([self, other])
 
     def __repr__(self) -> str:
         boxes = len(self._images_of_boxes())
@@ -105,6 +117,18 @@ class Dataset:
         train._rows, val._rows = self._rows[~is_val], self._rows[is_val]
         return train, val
 
+    def only(self, classes: str | Sequence[str], *, empty: bool = True) -> "Dataset":
+        """Returns the dataset with only those classes, in that order, and their boxes.
+
+        Args:
+            empty: Whether to keep the images that are left with no box.
+        """
+        names = list(dict.fromkeys([classes] if isinstance(classes, str) else classes))
+        if not names or not set(names) <= set(self.classes):
+            raise ValueError(f"`classes` must be some of {listed(self.classes, 20)}, not {classes!r}.")
+        part = self._with_classes(names)
+        return part if empty else part[np.isin(part._rows, part._images_of_boxes())]
+
     def shrunk(self, size: int) -> "Dataset":
         """Returns a copy whose images and boxes are scaled down to at most `size` pixels a side.
 
@@ -117,7 +141,7 @@ class Dataset:
         return smaller
 
     def reread(self) -> None:
-        """Reads changed COCO or CVAT files again, and opens the cache.
+        """Reads changed COCO, CVAT or CSV files again, and opens the cache.
 
         A run calls this before it starts workers, which then share both.
         """
@@ -132,6 +156,19 @@ class Dataset:
         from .checks.dataset_check import check_datasets
 
         return check_datasets({"train": dataset})
+
+    def _with_classes(self, classes: Sequence[str]) -> "Dataset":
+        """Returns a copy that numbers the classes in that order, and drops any other."""
+        other, spellings = (
+            copy.copy(self),
+            [each.strip() for each in (*self._folder.spellings, *self._folder.declared)],
+        )
+        other._renamed = self._renamed | {
+            each: None for each in spellings if self._class_of(each) not in classes
+        }
+        other.classes, other._labels = list(classes), {name: label for label, name in enumerate(classes)}
+        other._cache = copy.copy(self._cache)  # which starts empty
+        return other
 
     def _annotated(self, index: int) -> AnnotatedImage:
         """Returns a sample's annotation together with its image's header."""
@@ -177,6 +214,7 @@ class Dataset:
     def _category_ids(self) -> dict[str, int | str]:
         """Returns each class's id in the COCO file, or else its label."""
         declared = {self._class_of(name): id for name, id in self._folder.declared.items() if id is not None}
+        declared.pop(None, None)
         return declared or dict(self._labels)
 
     def _with_class(self, name: str) -> list[int]:
@@ -186,7 +224,8 @@ class Dataset:
     def _images_of_boxes(self, name: str | None = None) -> np.ndarray:
         """Returns the image's row in the table for each of the dataset's boxes, or for those of one class."""
         table = self._table
-        is_wanted = np.array([name in (None, self._class_of(each)) for each in table.spellings], bool)
+        classes = map(self._class_of, table.spellings)
+        is_wanted = np.array([each is not None and name in (None, each) for each in classes], bool)
         is_kept = has_area(table.corners) & np.isin(table.box_images, self._rows)
         return table.box_images[is_kept & is_wanted[table.names]]
 
@@ -196,6 +235,15 @@ class Dataset:
         return Counter({name: count for name, count in spellings if name.strip() not in self._renamed})
 
     def _annotation(self, index: int) -> Annotation:
+        """Returns a sample's annotation, without the boxes of classes that are dropped."""
+        written = self._written(index)
+        if None not in self._renamed.values():
+            return written
+        kept = np.array([self._class_of(name) is not None for name in written.names], bool)
+        arrays = {name: getattr(written, name)[kept] for name in ("corners", "flags", "areas", "lines")}
+        return replace(written, names=list(compress(written.names, kept)), **arrays)
+
+    def _written(self, index: int) -> Annotation:
         """Returns a sample's annotation, from its file again if that has changed."""
         folder, row = self._folder, self._rows[index]
         stamp = stamp_of(folder.root / (file := self._table.files[row]))
@@ -221,10 +269,10 @@ class Dataset:
         declared, used = list(self._folder.declared), sorted(map(str.strip, self._folder.spellings))
         if self._folder.format == "yolo" and not declared:
             used = list(map(str, range(max(map(int, used), default=-1) + 1)))
-        return list(dict.fromkeys(map(self._class_of, declared + used)))
+        return [name for name in dict.fromkeys(map(self._class_of, declared + used)) if name is not None]
 
-    def _class_of(self, spelling: str) -> str:
-        """Returns the class that a name in the files stands for, after `rename`."""
+    def _class_of(self, spelling: str) -> Any:
+        """Returns the class that a name in the files stands for, or `None` if `rename` drops it."""
         return self._renamed.get(spelling.strip(), spelling.strip())
 
     def _labels_of(self, annotation: Annotation) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -22,34 +23,36 @@ _ONLY_IN_CHECK = ("unlisted", "box_doubled", "box_beyond")
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: Any,
     split: str | None = None,
     *,
     classes: Sequence[str] | None = None,
-    rename: Mapping[str, str] | None = None,
+    rename: Mapping[str, str | None] | None = None,
     format: str | None = None,
     orientation: str = "auto",
     unlabelled: bool = True,
     cache_gb: float | None = None,
+    images: str | os.PathLike[str] | None = None,
 ) -> Dataset:
-    """Opens Pascal VOC, COCO, YOLO, LabelMe or CVAT data as it is. Nothing is written into it.
+    """Opens Pascal VOC, COCO, YOLO, LabelMe, CVAT or CSV data as it is. Nothing is written into it.
 
     Args:
-        path: A folder or a .zip; or a data.yaml, or one COCO or CVAT file.
+        path: A folder or a .zip; or a data.yaml, or one COCO, CVAT or CSV file; or a DataFrame.
         split: Such as "train", "val" or "test". Default: every image.
         classes: The class names, in order. Default: those of all splits, so that each numbers them alike.
-        rename: New names for classes, which may join two into one.
-        format: "voc", "coco", "yolo", "labelme" or "cvat", for a folder that holds several.
+        rename: New names for classes, which may join two into one. `None` drops a class and its boxes.
+        format: "voc", "coco", "yolo", "labelme", "cvat" or "csv", for a folder that holds several.
         orientation: Whether boxes were drawn on the "upright" image or on the "stored" one, where EXIF makes
             those differ. "auto" is upright, unless the size in the annotation is the stored one.
         unlabelled: Whether an image with no annotation file counts, as one with nothing in it.
         cache_gb: The most memory for decoded images, over all workers and ranks on a machine. 0 keeps none.
             Default: an eighth of the memory, up to 4 GB.
+        images: The folder of the images, for a DataFrame or a file that is not beside them.
     """
     if cache_gb is not None and not (isinstance(cache_gb, Real) and 0 <= float(cache_gb) < math.inf):
         raise ValueError(f"`cache_gb` must be a number of gigabytes, or 0 for no cache, not {cache_gb!r}.")
     one_of(orientation, ORIENTATIONS, "`orientation`")
-    folder = open_folder(path, split, format, unlabelled)
+    folder = open_folder(path, split, format, unlabelled, images_at=images)
     if errors := folder.errors:
         others = f"{counted(len(errors) - 1, 'more file')}, and " if len(errors) > 1 else ""
         advice = f"bs.check({os.fspath(path)!r}) and `batchscope check` list {others}any other problems."

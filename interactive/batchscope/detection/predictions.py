@@ -1,4 +1,4 @@
-"""A detector's predictions, which can be drawn, shown as a gallery and saved as COCO results."""
+"""A detector's predictions, which can be drawn, shown as a gallery and saved as COCO, YOLO or CSV."""
 
 import io
 import json
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..data.sources import innermost
+from ..store.csv_export import write_rows
+from ..store.files import output_path
 from ..utils.display import views
 from ..utils.messages import counted, listed
 from ..values import drawing
@@ -34,6 +36,8 @@ class Detections:
     names: tuple[str, ...]
     source: str | None = None  # its file
     _image: "ImageRef | None" = field(default=None, repr=False)
+    size: tuple[int, int] | None = None  # the image's width and height
+    frame: int | None = None  # its number in a video, from 0
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -70,12 +74,14 @@ def make_detections(
 
 @dataclass(frozen=True)
 class ImageRef:
-    """A way to get a prediction's image again: a dataset and an index, a path, or a small copy."""
+    """A way to get a prediction's image again: a dataset and an index, a path, a function, or a copy."""
 
     origin: Any
     scale: float = 1.0
 
     def open(self) -> Image.Image:
+        if callable(self.origin):
+            return self.origin()
         if isinstance(self.origin, tuple):
             dataset, index = self.origin
             return Image.fromarray(dataset[index].image)
@@ -113,8 +119,75 @@ class Predictions(list[Detections]):
         ]
         Path(file).expanduser().write_text(json.dumps(results))
 
+    def save_csv(self, file: str | os.PathLike[str]) -> None:
+        """Writes a row for each box, in TensorFlow's columns, and one for each image with none."""
+        rows = (
+            [each.source or index, each.frame, *(each.size or (None, None)), *box]
+            for index, each in enumerate(self)
+            for box in _cells_of_boxes(each) or [[None] * 6]
+        )
+        header = ["filename", "frame", "width", "height", "class", "xmin", "ymin", "xmax", "ymax", "score"]
+        write_rows(output_path(file), header, rows)
+
+    def save_yolo(
+        self, folder: str | os.PathLike[str], *, scores: bool = False, overwrite: bool = False
+    ) -> None:
+        """Writes a label file for each image, named after it, and `classes.txt`.
+
+        Args:
+            scores: Whether each line ends with the box's score.
+            overwrite: Whether files that are there, which may be your own labels, may be replaced.
+        """
+        files = {"classes.txt": "".join(f"{name}\n" for name in self._classes)}
+        for name, each in zip(_label_files(self), self, strict=True):
+            if name in files:
+                raise ValueError(f"Two images would have the label file {name}, one of them {each.source}.")
+            files[name] = "".join(f"{line}\n" for line in _yolo_lines(each, scores))
+        root = Path(folder).expanduser()
+        if not overwrite and (there := [name for name in files if (root / name).exists()]):
+            raise FileExistsError(
+                f"{root} has {listed(there, 3)} already. Choose another folder, or give overwrite=True."
+            )
+        for name, text in files.items():
+            output_path(root / name).write_text(text, "utf-8")
+
     def _ipython_display_(self) -> None:
         views().show_inspector(_PredictionGallery(self))
+
+
+def _cells_of_boxes(found: Detections) -> list[list[Any]]:
+    columns = (
+        found.names,
+        found.boxes.astype(float).round(2).tolist(),
+        found.scores.astype(float).round(5).tolist(),
+    )
+    return [[name, *box, score] for name, box, score in zip(*columns, strict=True)]
+
+
+def _label_files(predictions: Predictions) -> list[str]:
+    """Names each image's label file, in its folder below the one that all images share."""
+    paths = [Path(each.source) if each.source else None for each in predictions]
+    folders = {path.parent for path in paths if path}
+    root = os.path.commonpath(folders) if folders else ""
+    stems = (
+        path.relative_to(root).with_suffix("").as_posix() if path else str(index)
+        for index, path in enumerate(paths)
+    )
+    return [
+        f"{stem}{'' if each.frame is None else f'_{each.frame:06}'}.txt"
+        for stem, each in zip(stems, predictions, strict=True)
+    ]
+
+
+def _yolo_lines(found: Detections, with_scores: bool) -> list[str]:
+    corners = found.boxes / np.array((found.size or (1, 1)) * 2)
+    columns = [
+        (corners[:, :2] + corners[:, 2:]) / 2,
+        corners[:, 2:] - corners[:, :2],
+        *[found.scores[:, None]] * with_scores,
+    ]
+    rows = zip(found.labels.tolist(), np.hstack(columns).tolist(), strict=True)
+    return [" ".join([str(label), *(f"{value:.6f}" for value in values)]) for label, values in rows]
 
 
 def category_ids(data: Any, classes: Sequence[str]) -> dict[str, int | str]:
@@ -170,7 +243,8 @@ class _PredictionGallery(GalleryContent):
         return counted(sum(len(self._kept(index, choices, confidence)) for index in chosen), "box", "boxes")
 
     def source(self, index: int) -> str:
-        return self._predictions[index].source or f"image {index}"
+        found = self._predictions[index]
+        return f"{found.source or f'image {index}'}{'' if found.frame is None else f':{found.frame}'}"
 
     def picture(self, index: int, choices: dict[str, str], confidence: float, side: int) -> Depiction:
         return Depiction((self._kept(index, choices, confidence).picture(side),))

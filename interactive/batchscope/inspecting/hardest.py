@@ -1,9 +1,10 @@
-"""Ranks a dataset's samples by their loss, which puts wrong labels near the top."""
+"""Ranks a dataset's samples by their loss under the current weights."""
 
 from functools import partial
 
 import numpy as np
 
+from ..data.reader import Reader
 from ..data.rebuild import rebuild
 from ..data.sampler import BatchSpec, sequential_specs
 from ..replay.replay import Replay
@@ -41,17 +42,7 @@ class Ranking(Inspector):
 
     def depict(self, row: int) -> Depiction:
         """Returns that row's sample as `pictures` and `text`, as the view shows them."""
-        index = self.samples[row].index
-        spec = BatchSpec(0, 0, [[(index, index)]])
-        with self._replay.reading():
-            rebuilt = rebuild(self._reader, spec, spec.parts[0], self._replay.shows_tokens)
-        if not rebuilt.samples:
-            return Depiction(text=("It can't be read any more.",))
-        versions = BatchRows(self._replay, self._reader, rebuilt).versions(0)
-        predict = (
-            partial(TokenPass(self._replay, rebuilt.part.data, 1).predict, 0) if rebuilt.part else Predicted
-        )
-        return self._replay.depict(versions, predict=predict)
+        return depict_alone(self._replay, self._reader, self.samples[row].index)
 
     def _text(self) -> str:
         rows = [
@@ -60,6 +51,17 @@ class Ranking(Inspector):
         return "\n".join(
             [f"{self.title}. {self.about_losses}", *self.warnings, *table([("loss", "source"), *rows])]
         )
+
+
+def depict_alone(replay: Replay, reader: Reader, index: int) -> Depiction:
+    """Draws a sample in a batch of its own."""
+    spec = BatchSpec(0, 0, [[(index, index)]])
+    with replay.reading():
+        rebuilt = rebuild(reader, spec, spec.parts[0], replay.shows_tokens)
+    if not rebuilt.samples:
+        return Depiction(text=("It can't be read any more.",))
+    predict = partial(TokenPass(replay, rebuilt.part.data, 1).predict, 0) if rebuilt.part else Predicted
+    return replay.depict(BatchRows(replay, reader, rebuilt).versions(0), predict=predict)
 
 
 def hardest_first(losses: np.ndarray) -> np.ndarray:

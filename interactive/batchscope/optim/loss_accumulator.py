@@ -11,6 +11,7 @@ from torch import Tensor
 from ..task.gradients import multiply
 from ..task.loss import Losses
 from ..task.normaliser import Normaliser, normaliser_of
+from ..task.predictions import Predictions, read_predictions
 from ..task.sample_losses import losses_by_sample
 from ..utils.pytree import tree_map
 
@@ -29,6 +30,7 @@ class LossAccumulator:
     samples: int
     numbers: dict[Key, Tensor] = field(default_factory=dict)
     sample_losses: list[Tensor | None] = field(default_factory=list)  # for each micro-batch
+    predictions: list[Predictions | None] = field(default_factory=list)  # likewise
     are_from_graph: bool = False  # some of those were read from a scalar's graph
     count: Any = 0
     is_certain: bool = True  # that the weights are right
@@ -39,6 +41,7 @@ class LossAccumulator:
         for each in ranks:
             whole.count += each.count
             whole.sample_losses += each.sample_losses
+            whole.predictions += each.predictions
             whole.are_from_graph |= each.are_from_graph
             for key, value in each.numbers.items():
                 whole.numbers[key] = whole.numbers.get(key, 0) + value.float()
@@ -51,6 +54,8 @@ class LossAccumulator:
             by_samples: Whether to take the loss for a mean over samples, without reading its graph.
         """
         self.sample_losses.append(losses_by_sample(losses, samples))
+        noted = (Predictions.of(logits.log_softmax(dim=-1), labels) for logits, labels in losses.noted)
+        self.predictions.append(next(noted) if losses.noted else read_predictions(losses.total, samples))
         self.are_from_graph |= not losses.is_per_sample
         terms = {LOSS: losses.total.detach()}
         terms.update((("term", name), value.detach()) for name, value in losses.terms.items())

@@ -17,6 +17,7 @@ from ..task.evaluation import Evaluator
 from ..task.forward import ForwardPass, model_seed
 from ..task.layers import Freezer, Modes, Weights, load_weights, modules_of_loss, preserve_modes, swap_weights
 from ..task.options import Recipe
+from ..task.predictions import Predictions
 from ..task.task import Task
 from ..utils.reachable import layers_in
 from ..utils.transfers import to_host
@@ -37,6 +38,7 @@ class StepOutput:
     is_finite: Any  # a tensor, unless the host has waited for it
     gradient_count: int
     losses_are_from_graph: bool
+    predictions: list[Predictions | None]  # for each micro-batch
     non_finite_rank: int | None = None  # the first whose own loss was not finite
 
 
@@ -117,17 +119,18 @@ class TrainStep:
         self._state.find_written_parameters()
         self.may_split_wrongly = not accumulator.is_certain
         numbers, sample_losses = accumulator.numbers, accumulator.per_sample()
+        about = len(grads), accumulator.are_from_graph, accumulator.predictions
         if self.hardware.device.type == "cpu" and not self._clip:
             values = {key: value.item() for key, value in numbers.items()}  # each tensor op is 1% of a step
             values[GRAD_NORM] = gradients.norm_on_the_host(grads)
             is_finite = math.isfinite(values[LOSS] + values[GRAD_NORM])
-            return StepOutput(values, sample_losses, is_finite, len(grads), accumulator.are_from_graph)
+            return StepOutput(values, sample_losses, is_finite, *about)
         loss = numbers[LOSS]
         norm = numbers[GRAD_NORM] = gradients.norm_of(grads, self.hardware.device)
         if self._clip:
             gradients.clip(grads, norm, self._clip)
         finite = ((loss if loss.is_cpu else loss.to(norm.device)) + norm).isfinite()
-        output = StepOutput(numbers, sample_losses, finite, len(grads), accumulator.are_from_graph)
+        output = StepOutput(numbers, sample_losses, finite, *about)
         return output if self.is_async or norm.is_cpu else to_host(output)
 
     def update(self, output: StepOutput, step: int, lr: float, groups: Groups | None) -> None:

@@ -6,8 +6,8 @@ from operator import itemgetter
 from typing import Any
 
 from ..data.sample_lookup import SampleLookup
-from ..data.sampler import StepSampler
-from ..store.events import FaultEvent, SkipEvent
+from ..data.sampler import Relabel, StepSampler
+from ..store.events import DecisionEvent, FaultEvent, SkipEvent
 from ..store.journal import Journal
 from ..task.task import Task
 from ..utils.sample_ref import SampleRef
@@ -41,6 +41,40 @@ class Skips:
                 insort(self._skips[sample.split], (event.step, index))
         self._events_seen += 1
         self._latest_count.clear()
+
+
+class Decisions:
+    """Finds the samples that a review of labels has skipped or relabelled. The last decision holds."""
+
+    def __init__(self, task: Task) -> None:
+        self._lookup, self._steps = SampleLookup(task.train), list[int]()
+        self._known: tuple[int, int] = 0, 0  # how many events there are, and how many are in effect
+        self._effect: tuple[frozenset[int], dict[int, Relabel]] = frozenset(), {}
+
+    def at(self, step: float, journal: Journal) -> tuple[frozenset[int], dict[int, Relabel]]:
+        """Returns the indices that are skipped at that step, and the new labels."""
+        events = journal.of_kind(DecisionEvent)
+        if len(events) != len(self._steps):
+            self._steps = sorted(event.step for event in events)
+        if (known := (len(events), bisect_right(self._steps, step))) != self._known:
+            latest = {self.index_of(each.sample): each for each in events if each.step <= step}
+            applied = {index: each for index, each in latest.items() if index is not None and each.is_applied}
+            skipped = frozenset(index for index, each in applied.items() if each.action == "skip")
+            labels = {
+                index: (each.position, each.label)
+                for index, each in applied.items()
+                if each.label is not None
+            }
+            self._known, self._effect = known, (skipped, labels)
+        return self._effect
+
+    def index_of(self, sample: SampleRef) -> int | None:
+        return self._lookup.find(sample.source, sample.index)
+
+
+def newest_decisions(journal: Journal) -> list[DecisionEvent]:
+    """Returns the last decision on each sample."""
+    return list({event.sample.index: event for event in journal.of_kind(DecisionEvent)}.values())
 
 
 def original_indices(samples: Iterable[SampleRef], sampler: StepSampler) -> tuple[int | None, ...]:

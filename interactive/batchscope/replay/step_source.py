@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..data.sampler import BatchSpec, StepSampler
 from ..store.events import FaultEvent
 from ..store.journal import Journal, StepDetails
 from ..store.pace import Pace, pace_before
 from ..task.task import Task
-from .skips import Skips
+from .skips import Decisions, Skips
 
 
 class StepSource:
@@ -87,7 +88,7 @@ class SeededSteps(_JournalSteps):
 
     def __init__(self, sampler: StepSampler, journal: Callable[[], Journal], task: Task) -> None:
         super().__init__(sampler, journal)
-        self._skips = Skips(task)
+        self._skips, self._decisions = Skips(task), Decisions(task)
 
     @property
     def count(self) -> int:
@@ -101,7 +102,9 @@ class SeededSteps(_JournalSteps):
     def spec(self, step: int) -> BatchSpec:
         at = self._journal().overrides.at
         most, least, ranks = at("micro_batch", step), at("least_batch", step), at("ranks", step)
-        return self.sampler.spec(step, most, self.skipped(step, "train"), least, ranks or 1)
+        spec = self.sampler.spec(step, most, self.skipped(step, "train"), least, ranks or 1)
+        labels = self._decisions.at(step, self._journal())[1]
+        return replace(spec, labels=labels) if labels else spec
 
     def samples_per_pass(self, step: int) -> int:
         at = self._journal().overrides.at
@@ -109,7 +112,9 @@ class SeededSteps(_JournalSteps):
         return min(at("micro_batch", step) or share, share)
 
     def skipped(self, step: float, split: str) -> frozenset[int]:
-        return self._skips.at(step, split, self._journal())
+        skipped = self._skips.at(step, split, journal := self._journal())
+        reviewed = self._decisions.at(step, journal)[0] if split == "train" else None
+        return skipped | reviewed if reviewed else skipped
 
     def lethal(self, split: str) -> frozenset[int]:
         return frozenset(

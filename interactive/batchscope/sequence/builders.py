@@ -1,13 +1,19 @@
 """Builds a classifier or a tagger to suit its training data."""
 
 import json
+import math
 import os
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import ConcatDataset, Subset
 
 from ..data.rng import derive_seed, preserve_rng, seed_globals
 from ..data.sources import source_of
@@ -15,12 +21,13 @@ from ..store.folder import RunFolder, RunFolderError
 from ..task.spans import positive
 from ..task.task import map_style
 from ..utils.messages import counted, error_text, listed, one_of, say, warn
-from .data import labels_in, tags_in
-from .examples import Example
+from .data import TextDataset, as_dataset, labels_in, tags_in
+from .examples import Example, label_names
 from .formats.vectors import read_vectors
 from .models.design import Design
 from .models.networks import POOLINGS, build_network
 from .models.readers import ENCODERS, load_pretrained
+from .ngrams import inverse_frequencies
 from .segmenting import compounds_in
 from .stages import Tokenise, Tokenizer, split
 from .tags import is_bio
@@ -28,6 +35,8 @@ from .task import SequenceTask
 from .vocabulary import Words, frequent_words
 
 PathLike = str | os.PathLike[str]
+
+_MOST_LINEAR_WEIGHTS = 2**21
 
 
 def classifier(
@@ -37,10 +46,12 @@ def classifier(
     encoder: str = "cnn",
     pooling: str = "max",
     dense: int = 0,
+    class_weights: str | Mapping[Any, float] | None = None,
+    ngrams: bool = True,
     seed: int = 0,
     **options: Any,
 ) -> SequenceTask:
-    """Builds a task that gives each text a class.
+    """Builds a task that gives each text or pair a class, several classes or a number, as the data has them.
 
     Side features in the data go through a softplus layer of width `hidden`.
 
@@ -48,13 +59,17 @@ def classifier(
         encoder: "lstm", "gru", "cnn", "transformer", or the name of a Hugging Face model.
         pooling: "last", "mean", "max" or "attention".
         dense: The width of a tanh layer after the pooling, if there is to be one.
+        class_weights: "balanced", or a dict of some classes' weights in the loss.
+        ngrams: Whether a linear model on TF-IDF features votes beside a network from scratch, on one class.
         seed: The seed of the initial weights.
         options: `embedding`, `hidden`, `layers`, `dropout`, `spelling`, `tokenizer`, `max_length`,
             `min_count`, `max_words`, `vectors` and `vocabulary`, as the manual's page on text describes.
     """
     one_of(pooling, POOLINGS, "`pooling`")
     head = {"model": "classifier", "pooling": pooling, "dense": positive(dense, "dense") if dense else 0}
-    return _build_task(train, val, encoder, seed, head, **options)
+    return _build_task(
+        train, val, encoder, seed, head | {"class_weights": class_weights, "ngrams": ngrams}, **options
+    )
 
 
 def tagger(
@@ -68,6 +83,30 @@ def tagger(
 
 
 def _build_task(
+    train: Any, val: Any, encoder: str, seed: int, head: dict[str, Any], /, **options: Any
+) -> SequenceTask:
+    train, val = as_dataset(train), as_dataset(val)
+    task = _assemble(train, val, encoder, seed, head | {"is_first_reading": False}, **options)
+    task._is_balanced = head.get("class_weights") == "balanced"
+    task._build_as_first = partial(_assemble_as_first, train, val, encoder, seed, head, options)
+    return task
+
+
+def _assemble_as_first(
+    train: Any, val: Any, encoder: str, seed: int, head: dict[str, Any], options: Any
+) -> SequenceTask:
+    return _assemble(_as_first_read(train), _as_first_read(val), encoder, seed, head, **options)
+
+
+def _as_first_read(data: Any) -> Any:
+    if isinstance(data, Subset):
+        return Subset(_as_first_read(data.dataset), data.indices)
+    if isinstance(data, ConcatDataset):
+        return ConcatDataset(list(map(_as_first_read, data.datasets)))
+    return data._as_first_read() if isinstance(data, TextDataset) else data
+
+
+def _assemble(
     train: Any,
     val: Any,
     encoder: str,
@@ -97,12 +136,14 @@ def _build_task(
     texts = [example.text[:max_length] for example in examples]
     words = frequent_words(texts, positive(min_count, "min_count"))
     design = Design(
-        **head,
+        **head
+        | {"ngrams": "{}"}
+        | ({"classes": _tags(examples)} if head["model"] == "tagger" else _targets(examples, head)),
+        pairs=any(train[index].second is not None for index in range(min(len(train), 100))),
         embedding=positive(embedding, "embedding"),
         hidden=positive(hidden, "hidden"),
         layers=positive(layers, "layers"),
         max_length=max_length,
-        classes=_tags(examples) if head["model"] == "tagger" else labels_in(examples),
         encoder=encoder,
         dropout=(0.4 if encoder in ENCODERS else 0.1) if dropout is None else float(dropout),
         spelling=bool(spelling),
@@ -111,6 +152,15 @@ def _build_task(
         compounds=json.dumps([] if encoder in ENCODERS else compounds_in(words)),
         features=json.dumps(sorted({name for example in examples for name in example.features or ()})),
     )
+    if (
+        head.get("ngrams")
+        and encoder in ENCODERS
+        and design.label_type == "class"
+        and not design.is_first_reading
+    ):
+        design = replace(
+            design, ngrams=json.dumps(inverse_frequencies(texts, _MOST_LINEAR_WEIGHTS // len(design.classes)))
+        )
     if vocabulary is not None:
         design = replace(design, **_saved_vocabulary(vocabulary))
     with preserve_rng():
@@ -136,7 +186,7 @@ def _tokenize_all(train: Any, tokenise: Tokenise, model: str) -> list[Example]:
                 f"{source} has no tags. Is this data for bs.sequence.classifier? "
                 'With a token on each line, load it with format="conll".'
             )
-        if model == "classifier" and example.label is None:
+        if model == "classifier" and example.label is None and example.labels is None:
             raise ValueError(f"{source} has no label. Is this data for bs.sequence.tagger?")
         try:
             examples.append(tokenise(example))
@@ -150,6 +200,46 @@ def _tokenize_all(train: Any, tokenise: Tokenise, model: str) -> list[Example]:
             "Training goes on."
         )
     return examples
+
+
+def _targets(examples: list[Example], head: dict[str, Any]) -> dict[str, Any]:
+    """Returns what a classifier is to predict, as fields of a `Design`."""
+    weights, labels = head["class_weights"], [each.label for each in examples]
+    if any(isinstance(label, float) for label in labels) and not head.get("is_first_reading", True):
+        if weights is not None:
+            raise ValueError("The labels are numbers, which have no `class_weights`.")
+        numbers = np.array(labels, float)
+        scale = [float(numbers.mean()), float(numbers.std()) or 1.0]
+        return {"classes": [], "label_type": "number", "scale": scale, "class_weights": []}
+    is_multi_label, classes = any(each.labels is not None for each in examples), labels_in(examples)
+    counted_names = Counter(name for each in examples for name in label_names(each))
+    counts = np.array([counted_names[str(each)] for each in classes])
+    if weights == "balanced":
+        weights = (
+            (len(examples) - counts).clip(min=1) / counts
+            if is_multi_label
+            else len(examples) / (len(classes) * counts)
+        )
+    elif weights is not None:
+        weights = _given_weights(weights, list(map(str, classes)))
+    return {
+        "classes": classes,
+        "label_type": "multi_label" if is_multi_label else "class",
+        "class_weights": [] if weights is None else list(map(float, weights)),
+    }
+
+
+def _given_weights(given: Any, classes: list[str]) -> list[float]:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(each, Real) and 0 <= float(each) < math.inf for each in given.values()
+    ):
+        raise ValueError(
+            f'`class_weights` must be "balanced", or a dict of weights from 0 up, not {given!r}.'
+        )
+    by_name = {str(name): weight for name, weight in given.items()}
+    if unknown := by_name.keys() - set(classes):
+        raise ValueError(f"`class_weights` has {min(unknown)!r}, but the classes are: {listed(classes, 10)}.")
+    return [by_name.get(name, 1.0) for name in classes]
 
 
 def _tags(examples: list[Example]) -> list[Any]:
@@ -166,7 +256,11 @@ def _saved_vocabulary(folder: PathLike) -> dict[str, Any]:
     saved = run.checkpoints.chosen("last")["task"]
     if "vocabulary" not in saved:
         raise RunFolderError(f"The run in {run.path} has no vocabulary: it trained no classifier or tagger.")
-    return {name: saved[name] for name in ("vocabulary", "features", "classes")}
+    return {
+        name: saved[name]
+        for name in ("vocabulary", "features", "classes", "ngrams", "scale", "class_weights")
+        if name in saved
+    }
 
 
 def _build_network(design: Design, vectors: PathLike | None) -> Any:

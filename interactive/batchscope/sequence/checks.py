@@ -12,7 +12,7 @@ from ..utils.errors import try_user_code
 from ..utils.fault import Fault
 from ..utils.messages import listed, shortened
 from ..utils.sample_ref import SampleRef
-from .examples import Example
+from .examples import Example, label_names, whole_text
 from .stages import Encoded
 from .tags import may_follow
 
@@ -26,14 +26,15 @@ _MAX_NOTES = 5
 def check_labels(splits: Splits) -> Iterator[Fault]:
     """Warns of misspelt labels, duplicate texts, invalid tags, and labels that training lacks."""
     examples = dict(_read(splits))
-    yield from _misspelt_labels(splits, examples)
+    are_numbers = any(isinstance(example.label, float) for example in examples.values())
+    yield from () if are_numbers else _misspelt_labels(splits, examples)
     yield from _duplicates(examples)
     if invalid := {sample: why for sample, example in examples.items() if (why := _invalid_tag(example))}:
         headline = "a tag continues an entity that has not begun, so it is taken to begin one"
         yield _warning("tags", headline, invalid, (f"{sample}: {why}" for sample, why in invalid.items()))
-    labels = {sample: set(_label_names(example)) for sample, example in examples.items()}
+    labels = {sample: set(label_names(example)) for sample, example in examples.items()}
     known = {name for sample in labels if sample.split == "train" for name in labels[sample]}
-    if lacking := set().union(*labels.values()) - known:
+    if not are_numbers and (lacking := set().union(*labels.values()) - known):
         headline = f"the training set lacks the validation set's {listed(sorted(lacking))}"
         yield _warning("unseen", headline, (sample for sample in labels if labels[sample] & lacking))
 
@@ -70,12 +71,11 @@ def _duplicates(examples: Examples) -> Iterator[Fault]:
     """Warns of texts that occur with different labels, and of texts that are in both splits."""
     by_text = defaultdict(list)
     for sample, example in examples.items():
-        tokens = example.text.split() if isinstance(example.text, str) else example.text
-        if text := " ".join(tokens).casefold():
+        if text := " ".join(whole_text(example).split()).casefold():
             by_text[text].append(sample)
     conflicting, conflict_notes, shared, shared_notes = [], [], [], []
     for text, samples in by_text.items():
-        labels = [" ".join(_label_names(examples[sample])) for sample in samples]
+        labels = [" ".join(label_names(examples[sample])) for sample in samples]
         if len(set(labels)) > 1:
             conflicting += samples
             conflict_notes.append(f"{shortened(text, 80)!r} is {listed(labels)}")
@@ -94,8 +94,8 @@ def _misspelt_labels(splits: Splits, examples: Examples) -> Iterator[Fault]:
     groups: defaultdict[str, defaultdict[str, list[SampleRef]]] = defaultdict(lambda: defaultdict(list))
     for sample, example in examples.items():
         home, index = innermost(splits[sample.split], sample.index)
-        as_written = example.tags is None and hasattr(home, "written_label")
-        for name in [home.written_label(index)] if as_written else set(_label_names(example)):
+        as_written = example.tags is None and example.labels is None and hasattr(home, "written_label")
+        for name in [home.written_label(index)] if as_written else set(label_names(example)):
             groups[re.sub(r"[\s_]", "", name.casefold())][name].append(sample)
     for spellings in (group for group in groups.values() if len(group) > 1):
         usual, *rare = sorted(spellings, key=lambda name: -len(spellings[name]))
@@ -113,11 +113,6 @@ def _invalid_tag(example: Example) -> str:
         if not may_follow(previous, tag):
             return f"token {place + 1} ({example.text[place]!r}) is {tag}, after {previous or 'nothing'}"
     return ""
-
-
-def _label_names(example: Example) -> list[str]:
-    """Returns an example's tags, or else its label."""
-    return [str(example.label)] if example.tags is None else example.tags
 
 
 def _warning(kind: str, headline: str, samples: Iterable[SampleRef], notes: Iterable[str] = ()) -> Fault:

@@ -6,7 +6,7 @@ from typing import Any
 from ..utils.messages import counted, listed, shortened
 from ..values.depiction import Chip, Depiction
 from .examples import Example
-from .predictor import Classified, Tagged
+from .predictor import Classified, Labelled, Tagged
 from .stages import Encoded, TextBatch
 
 _MAX_CHIPS = 200
@@ -18,7 +18,8 @@ def depict(sample: Example | Encoded | TextBatch, unknown: int, prediction: Any 
     A `TextBatch` here is one row of a batch. `unknown` is the id of unknown tokens.
     """
     if isinstance(sample, Example):
-        text = _label_lines(sample.label)
+        text = _label_lines(sample.label if sample.labels is None else sample.labels)
+        text[:0] = [] if sample.second is None else [shortened(repr(sample.second), 2000)]
         if sample.features:
             text.append(f"features: {listed(list(sample.features), 8)}")
         if isinstance(sample.text, str):
@@ -33,7 +34,7 @@ def depict(sample: Example | Encoded | TextBatch, unknown: int, prediction: Any 
         Chip(
             token,
             "cut" if place >= length else "unknown" if ids[place] == unknown else "",
-            _at(written.tags, place) or ("" if prediction else _at(ids, place)),
+            _at(written.tags, place) or ("" if prediction is not None else _at(ids, place)),
             _at(predicted_tags, place),
         )
         for place, token in enumerate(written.tokens)
@@ -53,8 +54,14 @@ def _of_chips(chips: list[Chip], text: list[str], padding: Sequence[Chip] = ()) 
 
 def _label_lines(label: object, prediction: Any = None) -> list[str]:
     """Returns the lines of text for the label and for a classifier's top three classes."""
-    lines = [] if label is None else [f"label: {label}"]
-    if isinstance(prediction, Classified):
+    lines = (
+        []
+        if label is None
+        else [f"label: {listed(label, 20) or 'none' if isinstance(label, list) else label}"]
+    )
+    if isinstance(prediction, float):
+        lines.append(f"model: {prediction:.4g}")
+    if isinstance(prediction, Classified | Labelled):
         top = list(prediction.scores.items())[:3]
         lines.append("model: " + ", ".join(f"{name} {score:.0%}" for name, score in top))
     return lines

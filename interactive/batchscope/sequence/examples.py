@@ -9,6 +9,8 @@ from typing import Any
 
 Label = str | int
 
+SEPARATOR = "[SEP]"  # the token between the texts of a pair
+
 _DECIMAL_COMMA = re.compile(r":[-+]?\d+,\d+(?![^\s,;]*:)")
 
 
@@ -18,24 +20,41 @@ class Example:
 
     Args:
         text: A string, or its tokens ready-made.
-        label: Its class.
+        label: Its class, or a float to predict.
         tags: One for each token.
         features: Sparse side features: each one's value, by name.
+        second: The second text of a pair.
+        labels: Its classes, where a text may have several or none.
     """
 
     text: str | list[str]
-    label: Label | None = None
+    label: Label | float | None = None
     tags: list[str] | None = None
     features: dict[str, float] | None = None
+    second: str | None = None
+    labels: list[Label] | None = None
+
+
+def whole_text(example: Example) -> str:
+    """Returns an example's text, or both of a pair, as one string."""
+    text = example.text if isinstance(example.text, str) else " ".join(example.text)
+    return text if example.second is None else f"{text} {SEPARATOR} {example.second}"
+
+
+def label_names(example: Example) -> list[str]:
+    """Returns an example's tags, or else its classes or its label."""
+    if example.tags is not None:
+        return example.tags
+    return list(map(str, [example.label] if example.labels is None else example.labels))
 
 
 def parse_example(text: Any, label: Any, features: Any = None) -> Example:
     """Builds an `Example` from values as a file or a user gives them. A list as `label` holds the tags."""
-    text, label = _parse_text(text), label.tolist() if hasattr(label, "tolist") else label
+    text, label = parse_text(text), label.tolist() if hasattr(label, "tolist") else label
     if not isinstance(label, list | tuple):
-        return Example(text, _parse_label(label), features=parse_features(features))
+        return Example(text, parse_label(label), features=parse_features(features))
     for tag in label:
-        if _is_missing(tag) or isinstance(tag, list | tuple | Mapping):  # such as doccano's spans
+        if is_missing(tag) or isinstance(tag, list | tuple | Mapping):  # such as doccano's spans
             raise ValueError(f"each token needs a tag, such as 'B-PER' or 'O', not {tag!r}")
     tokens = text if isinstance(text, list) else text.split()
     if len(tokens) != len(label) == len(text):  # a tag for each character, as for Chinese
@@ -79,8 +98,8 @@ def _parse_feature(feature: Any) -> tuple[Any, Any]:
     return (name, float(value)) if name and is_number else (feature, 1.0)
 
 
-def _parse_text(text: Any) -> str | list[str]:
-    if _is_missing(text):
+def parse_text(text: Any) -> str | list[str]:
+    if is_missing(text):
         return ""
     if isinstance(text, str | Real):
         return str(text).strip()
@@ -89,8 +108,8 @@ def _parse_text(text: Any) -> str | list[str]:
     return [str(token) for token in (text.tolist() if hasattr(text, "tolist") else text)]
 
 
-def _parse_label(label: Any) -> Label | None:
-    if _is_missing(label):
+def parse_label(label: Any) -> Label | None:
+    if is_missing(label):
         return None
     if isinstance(label, bool):
         return label
@@ -102,6 +121,10 @@ def _parse_label(label: Any) -> Label | None:
     return re.sub(r"^(-?\d+)\.0$", r"\1", str(label).strip()) or None
 
 
-def _is_missing(value: Any) -> bool:
-    """Returns whether a value is `None`, or the NaN that pandas gives for an empty cell."""
-    return value is None or (isinstance(value, float) and math.isnan(value))
+def is_missing(value: Any) -> bool:
+    """Returns whether a value is `None`, or the NaN or NA that pandas gives for an empty cell."""
+    return (
+        value is None
+        or type(value).__name__ in ("NAType", "NaTType")
+        or (isinstance(value, float) and math.isnan(value))
+    )

@@ -3,14 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..utils.messages import listed
-from .examples import Example, Label
+from .examples import SEPARATOR, Example, Label, parse_label
+from .ngrams import Ngrams
 from .tags import is_bio, repaired
 from .vocabulary import Pieces, Words
 
@@ -33,17 +35,22 @@ def split(text: str) -> list[str]:
 
 @dataclass
 class Tokenise:
-    """The stage that splits an example's text into tokens, unless it is a list of tokens already."""
+    """The stage that splits an example's text into tokens, unless it is a list of them. A pair is joined."""
 
     tokenizer: Tokenizer = split
 
     def __call__(self, example: Example) -> Example:
-        if not isinstance(example.text, str):
+        if not isinstance(example.text, str) and example.second is None:
             return example
-        tokens = self.tokenizer(example.text)
+        second = [] if example.second is None else [SEPARATOR, *self._tokens(example.second)]
+        tokens = self._tokens(example.text) + second
+        return Example(tokens, example.label, example.tags, example.features, None, example.labels)
+
+    def _tokens(self, text: str | list[str]) -> list[str]:
+        tokens = self.tokenizer(text) if isinstance(text, str) else text
         if isinstance(tokens, str):
             raise TypeError(f"The tokenizer must return a list of tokens, not the string {tokens[:40]!r}.")
-        return Example(list(map(str, tokens)), example.label, example.tags, example.features)
+        return list(map(str, tokens))
 
 
 class RawText:
@@ -53,7 +60,8 @@ class RawText:
     _is_opaque = True  # checksums and copies skip it, since the ids say the same
 
     def __init__(self, example: Example) -> None:
-        self.tokens, self.label, self.tags = example.text, example.label, example.tags
+        self.tokens, self.tags = example.text, example.tags
+        self.label = example.label if example.labels is None else example.labels
         self.features = example.features
 
     def __repr__(self) -> str:
@@ -65,7 +73,7 @@ class Encoded:
     """One sample as arrays of ids."""
 
     inputs: dict[str, np.ndarray]  # `ids`, and whatever else the model takes
-    target: np.ndarray  # the class, or each token's tag
+    target: np.ndarray  # the class, each token's tag, a number, or a 0 or 1 for each class
     written: RawText
 
 
@@ -80,23 +88,29 @@ class Encode:
     classes: Sequence[Label] = field(repr=False)
     features: Sequence[str] = field(repr=False)
     max_length: int
-    tagging: bool
+    label_type: str
+    pairs: bool = False
     strict: bool = False
+    ngrams: Ngrams | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self._targets = {str(label): number for number, label in enumerate(self.classes)}
         self._features = {name: number for number, name in enumerate(self.features)}
-        self._repairs = self.tagging and is_bio(self._targets)
+        self._repairs = self.label_type == "tags" and is_bio(self._targets)
 
     def __call__(self, example: Example) -> Encoded:
-        inputs = self.vocabulary.encode(example.text[: self.max_length])
+        if self.pairs:
+            example = replace(example, text=_cut_pair(list(example.text), self.max_length))
+        inputs = self.vocabulary.encode(example.text[: self.max_length], self.pairs)
+        if self.ngrams:
+            inputs |= self.ngrams.encode(example.text[: self.max_length])
         if self._features:
             features = example.features or {}
             known = [name for name in features if name in self._features]
             inputs["feature_ids"] = np.array([self._features[name] for name in known], np.int64)
             inputs["feature_values"] = np.array([features[name] for name in known], np.float32)
-        if not self.tagging:
-            return Encoded(inputs, np.array(self._target(example.label)), RawText(example))
+        if self.label_type != "tags":
+            return Encoded(inputs, self._whole_target(example), RawText(example))
         tags = example.tags or ["O"] * len(example.text)
         if len(tags) != len(example.text):
             raise ValueError(f"There are {len(example.text)} tokens but {len(tags)} tags.")
@@ -104,10 +118,32 @@ class Encode:
         targets = [self._target(tag) for tag in tags[: len(inputs["ids"])]]
         return Encoded(inputs, np.array(targets, np.int64), RawText(example))
 
-    def _target(self, label: Label | None) -> int:
+    def _whole_target(self, example: Example) -> np.ndarray:
+        if self.label_type == "number":
+            return np.array(0 if example.label is None else float(example.label), np.float32)
+        labels = [example.label] * (example.label is not None) if example.labels is None else example.labels
+        if self.label_type == "multi_label":
+            return np.isin(np.arange(len(self.classes)), list(map(self._target, labels))).astype(np.float32)
+        if len(labels) > 1:
+            raise ValueError(f"There are {len(labels)} labels, but the model gives a text one.")
+        return np.array(self._target(next(iter(labels), None)))
+
+    def _target(self, label: Any) -> int:
+        label = (
+            parse_label(label) if isinstance(label, float) else label
+        )  # as in a split that was read as numbers
         if self.strict and str(label) not in self._targets:
             raise ValueError(f"The label {label!r} is not among the model's: {listed(self.classes, 10)}.")
         return self._targets.get(str(label), NO_TARGET)
+
+
+def _cut_pair(tokens: list[str], most: int) -> list[str]:
+    """Cuts a pair to that length, the longer text first."""
+    if SEPARATOR not in tokens:
+        raise ValueError("The model takes a pair of texts, but this is one.")
+    first, second = tokens[: (place := tokens.index(SEPARATOR))], tokens[place + 1 :]
+    kept = min(len(first), max(most - 1 - len(second), (most - 1) // 2))
+    return [*first[:kept], SEPARATOR, *second[: most - 1 - kept]]
 
 
 @dataclass(eq=False)

@@ -7,6 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from .examples import SEPARATOR
+
 PAD, UNKNOWN = 0, 1
 SPELLINGS = 2**13  # hash buckets
 
@@ -36,10 +38,12 @@ class Words:
     def __len__(self) -> int:
         return len(self.ids) + UNKNOWN + 1
 
-    def encode(self, tokens: Sequence[str]) -> Arrays:
+    def encode(self, tokens: Sequence[str], is_pair: bool = False) -> Arrays:
         arrays = {"ids": np.array([self.ids.get(token.lower(), UNKNOWN) for token in tokens], np.int64)}
         if self._spelling:
             arrays["spelling"] = np.array([_spelling(token) for token in tokens], np.int64).reshape(-1, 3)
+        if is_pair:
+            arrays["segments"] = _segments([token.lower() for token in tokens], tokens.index(SEPARATOR))
         return arrays
 
 
@@ -60,17 +64,34 @@ class Pieces:
     def __len__(self) -> int:
         return self._tokenizer.get_vocab_size()
 
-    def encode(self, tokens: Sequence[str]) -> Arrays:
-        encoding = self._tokenizer.encode(list(tokens), is_pretokenized=True)
+    def encode(self, tokens: Sequence[str], is_pair: bool = False) -> Arrays:
+        middle = tokens.index(SEPARATOR) if is_pair else len(tokens)
+        second = list(tokens[middle + 1 :]) if is_pair else None
+        encoding = self._tokenizer.encode(list(tokens[:middle]), second, is_pretokenized=True)
         firsts: dict[int, int] = {}  # each token's first piece
-        for position, word in enumerate(encoding.word_ids):
+        for position, (word, text) in enumerate(zip(encoding.word_ids, encoding.sequence_ids, strict=True)):
             if word is not None:
-                firsts.setdefault(word, position)
+                firsts.setdefault(word + (middle + 1 if text else 0), position)
         is_cut = len(encoding) == (self._tokenizer.truncation or {}).get("max_length")
         kept = max(firsts, default=-1) + 1 if is_cut else len(tokens)
         starts = np.array([firsts.get(word, 0) for word in range(kept)], np.int64)
         pieces = np.array(encoding.ids or [0], np.int64)
-        return {"ids": pieces[starts], "pieces": pieces, "starts": starts, "piece_mask": np.ones_like(pieces)}
+        arrays = {
+            "ids": pieces[starts],
+            "pieces": pieces,
+            "starts": starts,
+            "piece_mask": np.ones_like(pieces),
+        }
+        return arrays | ({"piece_types": np.array(encoding.type_ids or [0], np.int64)} if is_pair else {})
+
+
+def _segments(words: list[str], middle: int) -> np.ndarray:
+    """Tells of each word of a pair which text it is in, and whether the other text has it too."""
+    first, second = set(words[:middle]), set(words[middle + 1 :])
+    return np.array(
+        [1 + (place > middle) + 2 * (word in first and word in second) for place, word in enumerate(words)],
+        np.int64,
+    )
 
 
 @lru_cache(maxsize=2**17)

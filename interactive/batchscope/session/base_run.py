@@ -1,17 +1,17 @@
 """The base class of all runs, live or saved: their history, faults, weights and inspectors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..store.checkpoints import check_which, weights_in
-from ..store.events import DismissEvent, FaultEvent, FindingEvent, SkipEvent
+from ..store.events import DecisionEvent, DismissEvent, FaultEvent, FindingEvent, SkipEvent
 from ..store.exhibits import Exhibit, load_exhibits
 from ..store.files import output_path
-from ..store.folder import PathLike, RunFolder
+from ..store.folder import PathLike, RunFolder, RunFolderError
 from ..store.history import History
 from ..store.journal import Journal
 from ..task.spans import positive
@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # these import torch or matplotlib, which `batchscope status`
     from ..inspecting.layers import Layers
     from ..inspecting.reader_debugger import ReaderDebugger
     from ..inspecting.shape_inspector import Trace
+    from ..labels.issues import LabelIssues
     from ..replay.replay import Replay
     from ..task.task import Task
     from ..values.depiction import Depiction
@@ -103,7 +104,9 @@ class BaseRun(HoldsARun, ABC):
     def skipped(self) -> list[SampleRef]:
         """The samples that are being skipped."""
         skips = self._journal.of_kind(SkipEvent)
-        return list(dict.fromkeys(sample for event in skips for sample in event.samples))
+        decided = {each.sample: each for each in self._journal.of_kind(DecisionEvent)}
+        reviewed = [sample for sample, each in decided.items() if each.action == "skip" and each.is_applied]
+        return list(dict.fromkeys([*(sample for event in skips for sample in event.samples), *reviewed]))
 
     @property
     def ranks(self) -> list[Rank]:
@@ -176,6 +179,12 @@ class BaseRun(HoldsARun, ABC):
             Ranking(self._replay(), None if count is None else positive(count, "count"), split)
         )
 
+    def label_issues(self) -> "LabelIssues":
+        """Ranks the training samples by how likely their labels are wrong, for a review."""
+        from ..labels.issues import LabelIssues
+
+        return _with_warnings(LabelIssues(self._replay(), lambda: self._journal, self._decide))
+
     def ask(self, text: str, which: str = "last") -> "Depiction":
         """Returns the model's answer, as the dashboard's box shows it. `str()` gives it as text.
 
@@ -207,6 +216,9 @@ class BaseRun(HoldsARun, ABC):
     @property
     def _dismissed(self) -> set[str]:
         return {event.kind for event in self._journal.of_kind(DismissEvent)}
+
+    def _decide(self, decisions: Iterable[DecisionEvent]) -> None:
+        raise RunFolderError("A run from bs.open_run is read-only. To decide on labels, resume it as a Run.")
 
     def _training_record(self) -> "TrainingRecord":
         from ..diagnosis.learning.record import TrainingRecord

@@ -1,10 +1,11 @@
 """The base class of the runs that train in this process: `Run`, and what `watch` returns."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from ..diagnosis.learning.registry import all_checks
-from ..store.events import DismissEvent
+from ..store.events import DecisionEvent, DismissEvent
 from ..store.folder import PathLike
 from ..store.journal import Journal
 from ..utils.display import views
@@ -60,6 +61,11 @@ class LiveRun(BaseRun):
             if name not in self._dismissed:
                 self._journal.add(DismissEvent(name))
         self._session.announce_change()
+
+    def _decide(self, decisions: Iterable[DecisionEvent]) -> None:
+        with self._session.model_lock.take(), self._session.writing():
+            for decision in decisions:
+                self._journal.add(replace(decision, step=self.step))
 
     @property
     def _journal(self) -> Journal:

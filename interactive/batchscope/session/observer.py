@@ -1,9 +1,9 @@
 """Observers, through which anything that follows a run is told of its steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..store.journal import StepDetails
 
@@ -25,6 +25,7 @@ class StepRecord:
     sizes: list[int]
     wait_seconds: float
     step_seconds: float
+    predictions: Sequence[Any] = ()  # each micro-batch's `Predictions`, or `None`
 
 
 class Observer:

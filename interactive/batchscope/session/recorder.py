@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..store.journal import Journal
+from ..store.journal import Journal, StepDetails
+from ..task.predictions import Predictions, as_records
 from .observer import Observer, StepRecord
 
 _RESERVED = {
@@ -19,6 +20,7 @@ class Recorder(Observer):
         self._journal, self._history = journal, journal.history
         self._kinds = dict(_RESERVED)
         self._names: dict[tuple[str, str], str] = {}
+        self._unpacked: list[tuple[StepDetails, Sequence[Predictions]]] = []
 
     def after_step(self, step: int, record: StepRecord) -> None:
         names = self._names
@@ -27,6 +29,9 @@ class Recorder(Observer):
             numbers["input_size"] = size
         numbers["wait_seconds"] = record.wait_seconds
         numbers["step_seconds"] = record.step_seconds  # last, since it tells a reader that the step is whole
+        if record.predictions and all(record.predictions) and self._journal.writes:
+            self._unpacked.append((record.details, record.predictions))
+            record.details.read_predictions = self._pack_predictions
         self._journal.record_step(step, numbers, self._kinds, record.details)
 
     def after_evaluation(self, step: int, scores: Mapping[str, float], seconds: float | None) -> None:
@@ -34,6 +39,14 @@ class Recorder(Observer):
             numbers = {self._series("score", name): value for name, value in scores.items()}
             timing = {} if seconds is None else {"eval_seconds": seconds}
             self._journal.record(step, numbers | timing, self._kinds)
+
+    def _pack_predictions(self) -> None:
+        """Gives all waiting steps their records at once, which takes a fraction of the time."""
+        steps, self._unpacked = self._unpacked, []
+        records, first = as_records([each for _, parts in steps for each in parts]), 0
+        for details, parts in steps:
+            last = first + sum(each.labels.shape[0] for each in parts)
+            details.predictions, details.read_predictions, first = records[first:last], None, last
 
     def _series(self, kind: str, name: str) -> str:
         """Returns the name, with a prefix if it is taken: `accuracy` may be both logged and evaluated."""

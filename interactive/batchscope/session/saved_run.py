@@ -34,6 +34,8 @@ class SavedRun(BaseRun):
     def __init__(self, folder: RunFolder, task: "Task | None") -> None:
         super().__init__(folder, folder.settings()["settings"])
         folder.claim()
+        if task is not None:
+            task._build_as(folder.checkpoints.description)
         self.task, self._followed = task, folder.journal()
         journal, stopped = self._followed, self._followed.latest(StateEvent)
         if not self._settings.get("watched") and not journal.overrides.changes("steps"):

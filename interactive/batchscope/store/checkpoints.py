@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from ..utils.errors import try_user_code
 from ..utils.messages import warn
 from .files import atomic_write
 
@@ -120,6 +121,15 @@ class CheckpointFolder:
             if (up_to is None or step <= up_to) and (state := self.load(step)) is not None:
                 return state
         return None
+
+    def description(self) -> State:
+        """Returns what the run's task said of itself, without reading the weights."""
+        import torch
+
+        for step in self.steps():
+            with try_user_code():  # loading it for its weights says what is wrong
+                return torch.load(self.file(step), map_location="cpu", weights_only=True, mmap=True)["task"]
+        return {}
 
     def chosen(self, which: str) -> State:
         """Loads the "last" checkpoint, or the "best", which falls back to the last."""

@@ -1,7 +1,8 @@
 """Exports a run's numbers as CSV, with a row for each step and a column for each series."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,26 @@ def write_csv(history: Mapping[str, Any], file: Path) -> None:
     """Writes a CSV file, in which a missing value is an empty cell and a NaN is "nan"."""
     columns = dict(history)
     steps = np.unique(np.concatenate([np.empty(0, int), *(series.steps for series in columns.values())]))
-    with file.open("w", encoding="utf-8-sig", newline="") as lines:  # the mark tells Excel the encoding
-        writer = csv.writer(lines)
+    with _writer(file) as writer:
         writer.writerow(["step", *map(_as_text, columns)])
         for first in range(0, len(steps), _ROWS_AT_A_TIME):
             some = steps[first : first + _ROWS_AT_A_TIME]
             writer.writerows(
                 zip(some.tolist(), *(_cells(each, some) for each in columns.values()), strict=True)
             )
+
+
+def write_rows(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with _writer(file) as writer:
+        writer.writerow(header)
+        writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+@contextmanager
+def _writer(file: Path) -> Iterator[Any]:
+    # The byte-order mark tells Excel the encoding.
+    with file.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as lines:
+        yield csv.writer(lines)
 
 
 def _cells(series: Any, steps: np.ndarray) -> list[float | None]:

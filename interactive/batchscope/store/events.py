@@ -97,6 +97,24 @@ class SkipEvent(Event):
 
 
 @dataclass
+class DecisionEvent(Event):
+    """From `step` on, a sample whose label was in doubt is kept, skipped or has another label.
+
+    Args:
+        action: "keep", "skip" or "relabel".
+        label, position: The new label's class, and its token, box or class if the sample has several.
+        is_applied: Whether training goes by it.
+    """
+
+    step: int
+    sample: SampleRef
+    action: str
+    label: int | None
+    position: int | None
+    is_applied: bool
+
+
+@dataclass
 class TaskEvent(Event):
     """The checksums of the datasets' columns, the loss and the platform, for a resume to compare with."""
 
@@ -137,7 +155,8 @@ def _build(kind: Any, record: dict[str, Any]) -> Any:
             return tuple(_build(SampleRef, sample) for sample in value)
         if name in ("notes", "help", "places"):
             return tuple(value)
-        return _build(Fault, value) if name == "fault" else value
+        kinds = {"fault": Fault, "sample": SampleRef}
+        return _build(kinds[name], value) if name in kinds else value
 
     return kind(
         **{each.name: value_of(each.name, record[each.name]) for each in fields(kind) if each.name in record}

@@ -22,6 +22,7 @@ from . import events
 from .events import Event, SeriesEvent, SetEvent, StateEvent
 from .history import History
 from .overrides import Overrides
+from .predictions import PREDICTION
 
 E = TypeVar("E", bound=Event)
 
@@ -44,6 +45,8 @@ class StepDetails:
     losses_are_from_graph: bool = False  # and not as the loss function gave them
     # Gives `sample_losses` when the line is written. For many steps in a row, that takes far less time.
     read_losses: Callable[[], NDArray[np.float32] | None] | None = None
+    predictions: NDArray[np.void] | None = None  # a `PREDICTION` for each sample
+    read_predictions: Callable[[], None] | None = None  # fills them in
 
     def completed(self) -> "StepDetails":
         """Fills in the samples' losses, unless they are NaN, which is how a failed reading comes back."""
@@ -51,19 +54,32 @@ class StepDetails:
             losses = read()
             self.sample_losses = None if losses is None or math.isnan(losses.dot(losses)) else losses
             self.read_losses = None
+        if self.read_predictions is not None:
+            self.read_predictions()
         return self
 
     def encode(self, step: int) -> bytes:
         """Returns a line of JSON. Python's own text for lists of integers is valid JSON, and is quicker."""
         shapes = [list(map(list, part)) for part in self.shapes]
-        samples = list(self.samples) if self.samples else "null"
-        more = f", {samples}, true" if self.losses_are_from_graph else f", {samples}" if self.samples else ""
-        return f"[{step}, {self.checksums}, {shapes}, {self._losses_text()}{more}]\n".encode()
+        losses = self.completed().sample_losses
+        items = [
+            step,
+            self.checksums,
+            shapes,
+            _base64(None if losses is None else np.ascontiguousarray(losses, _LOSS)),
+        ]
+        items += [
+            list(self.samples) if self.samples else "null",
+            str(self.losses_are_from_graph).lower(),
+            _base64(self.predictions),
+        ]
+        while len(items) > 4 and items[-1] in ("null", "false"):
+            items.pop()
+        return f"[{', '.join(map(str, items))}]\n".encode()
 
-    def _losses_text(self) -> str:
-        if (losses := self.completed().sample_losses) is None:
-            return "null"
-        return f'"{b2a_base64(np.ascontiguousarray(losses, _LOSS).data, newline=False).decode()}"'
+
+def _base64(values: np.ndarray | None) -> str:
+    return "null" if values is None else f'"{b2a_base64(values.tobytes(), newline=False).decode()}"'
 
 
 class Journal:
@@ -73,7 +89,7 @@ class Journal:
     """
 
     def __init__(self, path: Path, writes: bool = True, is_ours: Callable[[], bool] = lambda: True) -> None:
-        self._writes, self._is_ours = writes, is_ours
+        self.writes, self._is_ours = writes, is_ours
         self.history, self.overrides = History(), Overrides()
         self._start_at(path)
 
@@ -106,11 +122,11 @@ class Journal:
 
     def has_foreign_writes(self) -> bool:
         """Tells whether another process has written since this journal last read or wrote."""
-        return self._writes and b"\n" in self._unseen(_EVENTS)
+        return self.writes and b"\n" in self._unseen(_EVENTS)
 
     def has_lost_writes(self) -> bool:
         """Tells whether a file has been deleted or cut since this journal read or wrote it."""
-        return self._writes and any(self._size(name) < size for name, size in self._seen.items())
+        return self.writes and any(self._size(name) < size for name, size in self._seen.items())
 
     @property
     def steps_done(self) -> int:
@@ -138,7 +154,7 @@ class Journal:
         if (newest := self._unencoded.get(step)) is not None:
             return newest.completed()
         found = self.history.at(_DETAILS_AT, step)
-        if found is None or not self._writes or not self._is_ours():
+        if found is None or not self.writes or not self._is_ours():
             return None
         offset, written = int(found), self._seen[_DETAILS]
         if offset >= written:
@@ -159,6 +175,7 @@ class Journal:
             None if losses is None else np.frombuffer(base64.b64decode(losses), _LOSS),
             tuple(more[0]) if more and more[0] else None,
             more[1:2] == [True],
+            predictions=np.frombuffer(base64.b64decode(more[2]), PREDICTION) if len(more) > 2 else None,
         )
 
     def damage(self, steps: int, events: int = 0) -> list[str]:
@@ -218,7 +235,7 @@ class Journal:
     def record_step(
         self, step: int, numbers: Mapping[str, float], kinds: Mapping[str, str], details: StepDetails
     ) -> None:
-        if self._writes:
+        if self.writes:
             self._unencoded[step] = details
         self.record(step, numbers, kinds)
 
@@ -231,9 +248,9 @@ class Journal:
     def flush(self) -> None:
         self._encode_details()
         for name, unwritten in self._unwritten.items():
-            if not self._writes:
+            if not self.writes:
                 unwritten.clear()
-            if not self._writes or not unwritten:
+            if not self.writes or not unwritten:
                 continue
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / name).open("ab") as file:

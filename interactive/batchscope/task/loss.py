@@ -1,6 +1,6 @@
 """Calls a task's loss, and brings whatever it returns into one form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
@@ -13,6 +13,7 @@ from torch import Tensor
 LOSS_EXAMPLE = "lambda model, batch: F.cross_entropy(model(batch[0]), batch[1])"
 
 _logged: ContextVar[dict[str, Tensor] | None] = ContextVar("logged", default=None)
+_noted: ContextVar[list[tuple[Tensor, Tensor]] | None] = ContextVar("noted", default=None)
 
 
 def log(**values: float | Tensor) -> None:
@@ -20,6 +21,12 @@ def log(**values: float | Tensor) -> None:
     if (logged := _logged.get()) is not None:
         for name, value in values.items():
             logged[name] = torch.as_tensor(value).detach().float().mean()
+
+
+def note_predictions(logits: Tensor, labels: Tensor) -> None:
+    """Tells the run of a loss's (B, classes) or (B, T, classes) logits, where its graph doesn't."""
+    if (noted := _noted.get()) is not None:
+        noted.append((logits.detach(), labels))
 
 
 @dataclass
@@ -31,6 +38,7 @@ class Losses:
     logged: dict[str, Tensor]
     per_sample: Tensor | None
     scalars: list[Tensor]  # the terms that have one value for the whole batch
+    noted: Sequence[tuple[Tensor, Tensor]] = ()  # by `note_predictions`
 
     @property
     def is_per_sample(self) -> bool:
@@ -40,15 +48,17 @@ class Losses:
 
 def call_loss(loss: Callable[[Any, Any], Any], model: Any, batch: Any, samples: int) -> Losses:
     logged: dict[str, Tensor] = {}
-    token = _logged.set(logged)
+    noted: list[tuple[Tensor, Tensor]] = []
+    tokens = _logged.set(logged), _noted.set(noted)
     try:
         result = loss(model, batch)
     finally:
-        _logged.reset(token)
+        _logged.reset(tokens[0])
+        _noted.reset(tokens[1])
     if not isinstance(result, Mapping):
         value = _checked(result, "The loss", samples)
         if value.ndim:
-            return Losses(value.mean(), {}, logged, value.detach(), [])
+            return Losses(value.mean(), {}, logged, value.detach(), [], noted)
         return Losses(value, {}, logged, None, [value])
     if "loss" in result:
         raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
+from ..data.label_field import LabelField
 from ..data.reader import Reader
 from ..data.sampler import StepSampler
 from ..data.stages import Stage
@@ -104,6 +105,17 @@ class Task:
         """Returns the dataset to evaluate on, given data in the form that the task was built from."""
         return data
 
+    def _label_field(self) -> LabelField | None:
+        """Returns where a training sample has its label, if the task declares that."""
+        keys = [key for key, kind in (self.field_types or {}).items() if kind == "labels"]
+        return LabelField(keys[0]) if len(keys) == 1 else None
+
+    def _rank_labels(self, replay: Any) -> Any:
+        """Returns the `Suspects`, for a task whose wrong labels don't show in what training records."""
+
+    def _build_as(self, saved: Callable[[], Mapping[str, Any]]) -> None:
+        """Builds the model and reads the data as a saved run did, before anything is made from either."""
+
     def _resume_as(self, saved: Mapping[str, Any]) -> None:
         """Takes on the defaults that a saved run began with, given what `describe` returned for it."""
 
@@ -144,7 +156,8 @@ class Task:
 
 def training_reader(task: Task, sampler: StepSampler) -> Reader:
     transforms, batch_transforms = _stages(task.transforms), _stages(task.batch_transforms)
-    return Reader(task.train, sampler.seed, "train", transforms, task.collate, batch_transforms, sampler)
+    stages = transforms, task.collate, batch_transforms
+    return Reader(task.train, sampler.seed, "train", *stages, sampler, label_field=task._label_field())
 
 
 def validation_reader(task: Task, seed: int, dataset: Any) -> Reader:

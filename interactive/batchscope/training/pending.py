@@ -33,6 +33,7 @@ class PendingStep:
     def record(self) -> StepRecord:
         record, losses = self.partial_record, self.output.sample_losses
         record.numbers = {key: float(value) for key, value in self.output.numbers.items()} | record.numbers
+        record.predictions = self.output.predictions
         if losses is not None:
             record.details.read_losses = partial(as_float32, losses)
             record.details.losses_are_from_graph = self.output.losses_are_from_graph

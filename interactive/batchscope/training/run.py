@@ -26,7 +26,7 @@ from ..session.progress import Progress
 from ..session.tensorboard import check_installed
 from ..session.view import Capabilities
 from ..store.checkpoints import check_which, weights_in
-from ..store.events import ArgumentsEvent
+from ..store.events import ArgumentsEvent, DecisionEvent
 from ..store.folder import PathLike
 from ..task.device import Hardware, warn_of_idle_gpu
 from ..task.layers import cpu_copy
@@ -114,6 +114,8 @@ class Run(LiveRun):
     ) -> None:
         checks.check_task(task)
         check_installed(tensorboard)
+        choice = FolderChoice(folder, resume)
+        choice.build_as_saved(task)
         minutes, lr, own = checks.checked_minutes(budget_minutes), checks.checked_lr(lr), task.recipe()
         recipe = Recipe(
             optimizer=own.optimizer if optimizer is None else optimizer,
@@ -140,7 +142,6 @@ class Run(LiveRun):
         )
         if isinstance(recipe.schedule, Plateau) or config.evaluation.patience:
             checks.require_a_score(task, "Plateau" if isinstance(recipe.schedule, Plateau) else "`patience`")
-        choice = FolderChoice(folder, resume)
         sampler = choice.sampler(task, positive(batch_size, "batch_size"), checks.checked_seed(seed))
         length = checks.total_steps(epochs, steps, sampler.steps_per_epoch)
         group = current_group(device, hang_seconds)
@@ -285,6 +286,12 @@ class Run(LiveRun):
             if lr is not None:
                 self._session.override(step, "lr", [lr, 1.0])
             self._session.error = None
+
+    def _decide(self, decisions: Iterable[DecisionEvent]) -> None:
+        with self._driver.changing():
+            for decision in decisions:
+                self._journal.add(replace(decision, step=self._training.next_step))
+            self._training.loader.drop_prefetched()
 
     def debug(self, debugger: Any = None) -> None:
         """Replays the fault, and opens `pdb` where it raises, or else at the start of the loss."""

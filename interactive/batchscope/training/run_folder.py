@@ -35,10 +35,18 @@ class FolderChoice:
     def is_at(self, path: Path) -> bool:
         return self._asked is not None and self._asked.path.resolve() == path.resolve()
 
+    def build_as_saved(self, task: Task) -> None:
+        if folder := self._resumed:
+            task._build_as(folder.checkpoints.description)
+
+    @property
+    def _resumed(self) -> RunFolder | None:
+        folder = self._asked if self._asked and self._asked.holds_a_run() else self._original
+        return folder if self._resumes and folder and folder.holds_a_run() else None
+
     def sampler(self, task: Task, batch_size: int, seed: int) -> StepSampler:
         """Builds the run's sampler. A resumed run keeps its own if only blamed samples have been deleted."""
-        folder = self._asked if self._asked and self._asked.holds_a_run() else self._original
-        if self._resumes and folder and folder.holds_a_run():
+        if folder := self._resumed:
             if (settings := folder.settings()["settings"]).get("watched"):
                 raise RunFolderError(
                     f"{folder.path} holds a watched loop, which has no checkpoints to resume from."

@@ -16,7 +16,7 @@ from ..diagnosis.learning.record import OptimizerRecord, TrainingRecord
 from ..distributed.process_group import ProcessGroup
 from ..optim.train_step import TrainStep
 from ..replay.replay import Replay
-from ..replay.skips import original_indices, sampler_for
+from ..replay.skips import newest_decisions, original_indices, sampler_for
 from ..replay.step_source import SeededSteps
 from ..session.checkpointer import Checkpointer
 from ..session.description import describe
@@ -200,6 +200,9 @@ class TrainingState:
                 self.session.override(
                     step, name, self.overrides.at(name, step - 1 if name == "lr" else math.inf)
                 )
+        for decision in newest_decisions(self.journal):
+            if decision.step > step:
+                self.journal.add(replace(decision, step=step))
         # Or the run would meet again the samples that it has skipped since.
         for split in ("train", "val"):
             if later := self.source.skipped(math.inf, split) - self.source.skipped(step, split):

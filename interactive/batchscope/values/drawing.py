@@ -79,6 +79,23 @@ def lines(sequences: np.ndarray) -> Image.Image:
     return picture
 
 
+def sparkline(values: np.ndarray) -> Image.Image:
+    """Plots a few values above a line at 0, on a clear background."""
+    picture, values = (
+        Image.new("RGBA", (2 * SIDE, 72)),
+        np.nan_to_num(values.astype(float), posinf=0, neginf=0),
+    )
+    pen, span = ImageDraw.Draw(picture), [min(values.min(), 0), max(values.max(), 1e-30)]
+    points = np.column_stack(
+        [np.linspace(6, picture.width - 7, len(values)), np.interp(values, span, [65, 6])]
+    )
+    pen.line([0, base := float(np.interp(0, span, [65, 6])), picture.width, base], GREY, 2)
+    pen.line(points.ravel().tolist() * (1 if len(values) > 1 else 2), (78, 141, 207), 4)
+    for x, y in points if len(values) <= 30 else ():
+        pen.ellipse([x - 5, y - 5, x + 5, y + 5], (78, 141, 207))
+    return picture
+
+
 def side_by_side(pictures: Sequence[Image.Image]) -> Image.Image:
     width = sum(picture.width + _GAP for picture in pictures) - _GAP
     strip, left = Image.new("RGB", (width, max(picture.height for picture in pictures)), "grey"), 0

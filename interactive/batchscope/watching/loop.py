@@ -32,6 +32,7 @@ from ..store.folder import PathLike, RunFolder
 from ..task.cpu_backup import CpuBackup
 from ..task.device import Hardware
 from ..task.layers import is_sharded, mode_switches
+from ..task.predictions import read_predictions
 from ..utils.errors import is_device_error
 from ..utils.fault import TrainingError
 from ..utils.heartbeat import Phase
@@ -343,6 +344,7 @@ class WatchedLoop(HoldsARun, Observer):
             step = self._steps.in_training(self._is_exhausted)
             if len(step.backward_passes) < _MOST_BACKWARD_PASSES:
                 step.backward_passes.append(read_backward(roots[0], step.count))
+                step.predictions.append(read_predictions(roots[0], step.count))
                 step.has_device_values |= not roots[0].is_cpu
 
     def _before_update(self, optimizer: Optimizer) -> None:

@@ -13,6 +13,7 @@ from ..data.sampler import BatchSpec
 from ..optim.loss_accumulator import GRAD_NORM, LOSS, LR
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
+from ..task.predictions import Predictions
 from ..task.sample_losses import as_float32
 from ..utils.torch_private import is_shard, next_node_number
 from ..utils.transfers import HostCopy
@@ -42,6 +43,7 @@ class WatchedStep:
     numbers: dict[tuple[str, str], Any] = field(default_factory=dict)  # floats, or scalars on a GPU
     sample_losses: Tensor | None = None
     backward_passes: list[BackwardLosses | None] = field(default_factory=list)  # `None` if it can't be split
+    predictions: list[Predictions | None] = field(default_factory=list)  # of each backward pass
     batch_to_check: Any = None
     expected_losses: list[float] = field(default_factory=list)  # from the captured loss, if it is checked
     first_node: int = field(default_factory=next_node_number)  # autograd's, which tells its graph from others
@@ -75,12 +77,14 @@ class WatchedStep:
         self.seconds = time.perf_counter() - max(self.started, previous_end)
         self.batch = self.batch_to_check = None
         if self.has_device_values or poison is not None:
-            self.copy = HostCopy((self.numbers, self.sample_losses, self.backward_passes, poison))
+            self.copy = HostCopy(
+                (self.numbers, self.sample_losses, self.backward_passes, self.predictions, poison)
+            )
 
     def wait(self) -> None:
         """Brings its values to the host."""
         if self.copy is not None:
-            numbers, self.sample_losses, self.backward_passes, poison = self.copy.wait()
+            numbers, self.sample_losses, self.backward_passes, self.predictions, poison = self.copy.wait()
             self.numbers = {key: float(value) for key, value in numbers.items()}
             self.copy, self.has_device_values = None, False
             self.is_poisoned = poison is not None and bool(poison.isnan())
@@ -88,10 +92,13 @@ class WatchedStep:
     def drop_values(self) -> None:
         """Gives up the values that are on a GPU which has failed."""
         self.numbers = {key: value for key, value in self.numbers.items() if isinstance(value, float)}
-        self.sample_losses, self.backward_passes, self.copy = None, [], None
+        self.sample_losses, self.backward_passes, self.predictions, self.copy = None, [], [], None
 
     def record(self) -> StepRecord:
-        return StepRecord(self.numbers, self.details(), [self.count], self.read - self.started, self.seconds)
+        only = self.predictions if len(self.predictions) == 1 else []  # a GAN's several are not of labels
+        return StepRecord(
+            self.numbers, self.details(), [self.count], self.read - self.started, self.seconds, only
+        )
 
     def details(self) -> StepDetails:
         spec, samples = self.spec, None

@@ -8,6 +8,7 @@ from batchscope.detection.galleries import GalleryContent
 from batchscope.diagnosis.checks.report import Report
 from batchscope.diagnosis.learning.diagnose import LearningReport
 from batchscope.inspecting.reader_debugger import ReaderDebugger
+from batchscope.labels.issues import LabelIssues
 from batchscope.session.compare import Comparison
 
 from .. import markup
@@ -18,6 +19,7 @@ from ..inspector_backend import INITIAL_REQUESTS, InspectorBackend, replay_for, 
 from ..payloads import report_payload
 from .components import Field, button, html, row, set_html, set_visible, with_styles
 from .findings import report_parts
+from .labels import PlainLabelsPanel
 from .tabs import Cards, Tabs, result_of
 
 
@@ -111,5 +113,6 @@ PANELS: dict[type, Any] = {
     Report: PlainReportPanel,
     LearningReport: PlainReportPanel,
     GalleryContent: PlainGalleryPanel,
+    LabelIssues: PlainLabelsPanel,
     object: PlainInspectorPanel,
 }

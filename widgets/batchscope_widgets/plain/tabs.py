@@ -17,14 +17,14 @@ class Cards:
 
     def __init__(self, show_page: Callable[[int], None], open_sample: Callable[[Json], None]) -> None:
         self._show_page, self._open_sample = show_page, open_sample
-        self._shown: Json = {}
+        self.shown: Json = {}
         self._about, self._grid = widgets.HTML(), widgets.HTML()
         self._buttons = [button("Previous page", self._move_by, -1), button("Next page", self._move_by, 1)]
         self.chooser = Field(widgets.Dropdown, "Open sample", 260, self._choose)
         self.widget = widgets.VBox([row(self.chooser.widget, *self._buttons, self._about), self._grid])
 
     def render(self, answer: Json) -> None:
-        self._shown = answer
+        self.shown = answer
         page, pages, about = answer["page"], answer["pages"], answer["about"]
         for page_button, end in zip(self._buttons, (0, pages - 1), strict=True):
             page_button.disabled = page == end
@@ -34,11 +34,11 @@ class Cards:
         set_html(self._grid, markup.cards(answer["cards"]))
 
     def _move_by(self, pages: int) -> None:
-        self._show_page(min(max(self._shown["page"] + pages, 0), self._shown["pages"] - 1))
+        self._show_page(min(max(self.shown["page"] + pages, 0), self.shown["pages"] - 1))
 
     def _choose(self) -> None:
         if self.chooser.value:
-            self._open_sample(self._shown["cards"][self.chooser.value - 1]["sample"])
+            self._open_sample(self.shown["cards"][self.chooser.value - 1]["sample"])
 
 
 class Tabs:
@@ -58,13 +58,14 @@ class Tabs:
             self._part.widget,
         )
         self._cards = Cards(self._show_page, self.open_sample)
+        self._history = Field(widgets.Dropdown, "History of", 260, self._show_history)
         self._layers = LayersTab(self._show_layers, self._open_layer)
         self._tree, self._sides, self._notices = widgets.HTML(), widgets.HTML(), widgets.HTML()
         show_values = button("Show values", self.ask, "shapes", "tree", {"values": True})
         self._against = Field(widgets.Text, "Compare with step", 190, self._compare, continuous_update=False)
         self._close = button("Close the comparison", self.ask, "shapes", "tree", {"against": None})
         self._bodies = {
-            "batch": self._cards.widget,
+            "batch": widgets.VBox([self._cards.widget, self._history.widget]),
             "shapes": widgets.VBox([row(show_values, self._against.widget, self._close), self._tree]),
             "reader": widgets.VBox([self._reader_tools(), self._sides]),
             "layers": self._layers.widget,
@@ -109,6 +110,8 @@ class Tabs:
         set_html(self._notices, *markup.hints(*answer["warnings"]))
         if name == "batch":
             self._cards.render(answer)
+            self._history.set(0, ["", *(card["name"] for card in answer["cards"])])
+            set_visible(self._history.widget, answer["hasHistories"])
         elif name == "shapes":
             self._render_tree(answer)
         elif name == "layers":
@@ -145,6 +148,12 @@ class Tabs:
 
     def _show_page(self, page: int) -> None:
         self.ask("batch", "page", {"page": page, "with_losses": True})
+
+    def _show_history(self) -> None:
+        if self._history.value:
+            sample = self._cards.shown["cards"][self._history.value - 1]["sample"]
+            if history := result_of(self._backend.answer("history", {"sample": sample}), self._notices):
+                set_html(self._notices, markup.history(history))
 
     def _show_layers(self, name: str) -> None:
         self.ask("layers", "layers", {"name": name})

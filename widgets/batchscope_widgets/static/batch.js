@@ -55,10 +55,25 @@ const shortSource = (source) => source.split(/[\\/]/).at(-1);
 const sampleLink = ({ sample, name = shortSource(sample.source) }, open, properties) =>
   link(name, () => open(sample), { title: sample.source, ...properties });
 
-/** Builds a sample's card in a grid. `name` is its link. */
-function sampleCard(name, { sample, loss, drawn = [], ...shown }) {
+/** Builds a sample's loss over the epochs. */
+const lossHistory = ({ picture, text }) => div("bs-history", picture ? img(picture, "Its loss over the epochs") : "", div("bs-field", text));
+
+/** Builds a button that asks the kernel for a sample's history, and adds that to its card. */
+function historyButton(kernel, sample) {
+  async function toggle({ currentTarget }) {
+    const card = currentTarget.closest(".bs-card");
+    const shown = card.querySelector(".bs-history");
+    if (shown) return shown.remove();
+    const history = await kernel.ask("history", { sample }).catch(({ message }) => ({ text: message }));
+    if (!card.querySelector(".bs-history")) card.append(lossHistory(history));
+  }
+  return button("history", toggle, { className: "bs-history-button", title: "Its loss over the epochs" });
+}
+
+/** Builds a sample's card in a grid. `name` is its link, and `tool` goes beside that. */
+function sampleCard(name, { sample, loss, drawn = [], ...shown }, tool = "") {
   const mixed = el("div", { className: "bs-field", title: drawn.join("\n") }, `+ ${drawn.map(shortSource).join(", ")}`);
-  const caption = el("figcaption", {}, name, loss ? el("b", { title: "This sample's loss" }, loss) : "");
+  const caption = el("figcaption", {}, name, tool, loss ? el("b", { title: "This sample's loss" }, loss) : "");
   return el("figure", { className: "bs-card" }, caption, ...depiction(shown, sample.source), drawn.length ? mixed : "");
 }
 
@@ -85,11 +100,12 @@ class BatchTab {
     return this.inspectors.ask(this, "batch", { ...place, by_loss: this.#byLoss.checked });
   }
 
-  paint({ about, cards, page, pages, lossesPending, step = null }) {
+  paint({ about, cards, page, pages, lossesPending, hasHistories, step = null }) {
     const open = (sample) => this.inspectors.open("reader", { step, sample });
     const name = (card) => sampleLink(card, open, { title: `Step through ${card.sample.source}` });
+    const tool = ({ sample }) => (hasHistories && sample.split === "train" ? historyButton(this.inspectors.kernel, sample) : "");
     this.#about.textContent = lossesPending ? "Computing each sample's loss…" : about;
-    redraw(this.#grid, ...cards.map((card) => sampleCard(name(card), card)));
+    redraw(this.#grid, ...cards.map((card) => sampleCard(name(card), card, tool(card))));
     this.#pager.hidden = pages < 2;
     redraw(this.#pager, ...pageButtons(page, pages, (other) => this.#showPage(other)));
     if (lossesPending) return this.#showPage(page, { quietly: true });

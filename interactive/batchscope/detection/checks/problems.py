@@ -31,6 +31,8 @@ HEADLINES = {
     "(unlabelled=False leaves them out)",
     "unlisted": "images have no annotations, and are left out",
     "twice": "images are described by more than one file",
+    "projects": "the folder holds several YOLO projects, which are joined (give the folder or data.yaml of "
+    "one)",
     "formats": "the folder holds several formats (`format=` picks one)",
     "spelling": "class names differ only in case or spaces (`rename=` joins classes)",
     "unseen": "classes have boxes in validation or test, but none in training",

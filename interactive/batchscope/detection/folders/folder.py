@@ -3,24 +3,27 @@
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...utils.errors import DatasetError
-from ...utils.messages import listed, one_of
+from ...utils.messages import counted, listed, one_of
 from ..images import File
 from . import pairing
 from .archives import unpacked
 from .finder import ImageFinder
 from .formats import FILE_PER_IMAGE, FORMATS, read_all
 from .formats.configs import NAME_LIST, ConfigFiles, DataConfig, read_data_config
+from .formats.tables import read_frame
 from .records import AnnotationRecords
 from .splits import SplitFinder, SplitLists
 from .table import AnnotationTable
-from .tree import STANDARD_SPLITS, FileTree, folder_of, standard_name
+from .tree import STANDARD_SPLITS, FileTree, folder_of, split_in, standard_name
 
 Problems = defaultdict[str, list[str]]
 
@@ -55,17 +58,26 @@ class AnnotatedFolder:
 
 
 def open_folder(
-    path: File, split: str | None, format: str | None, unlabelled: bool = True, needs_images: bool = True
+    path: Any,
+    split: str | None,
+    format: str | None,
+    unlabelled: bool = True,
+    needs_images: bool = True,
+    images_at: File | None = None,
 ) -> AnnotatedFolder:
     """Reads the annotations at `path`. See `load` for the arguments.
 
     Without `needs_images`, the images of a COCO or CVAT file need not exist.
     """
-    root, data_config, only = _root_of(Path(path).expanduser().absolute())
+    root, data_config, only = _root_of_any(path, images_at)
     tree, problems = FileTree(root), Problems(list)
     finder, configs = ImageFinder(tree), ConfigFiles(tree, data_config)
     lists = SplitLists(finder)
-    format, records = _choose_format(read_all(tree, configs, finder, only), format, tree, problems)
+    if hasattr(path, "itertuples"):
+        format, records = "csv", AnnotationRecords(root)
+        read_frame(records, path)
+    else:
+        format, records = _choose_format(read_all(tree, configs, finder, only), format, tree, problems)
     if format == "voc" and records.entries:
         with suppress(DatasetError):  # the list gives only an order, and may be another tool's
             names = configs.names_for(records.entries[0].file) or ()
@@ -102,6 +114,7 @@ def open_folder(
     chosen = [index for index in chosen if unlabelled or index < annotated]
     chosen = _with_images(records, images, chosen, problems)
     chosen_images = [images[index] or "" for index in chosen]
+    problems["projects"] = _projects(configured, [records.entries[index].file for index in chosen], root)
     table = AnnotationTable(records, chosen, chosen_images)
     members = {name: splits.images_in(name) for name in STANDARD_SPLITS} if split is None else {}
     masks = {name: np.array([image in own for image in chosen_images]) for name, own in members.items()}
@@ -115,6 +128,37 @@ def open_folder(
     return AnnotatedFolder(root, format, configs, table, declared, spellings, masks, problems, records.errors)
 
 
+def _root_of_any(source: Any, images: File | None) -> tuple[Path, Path | None, str | None]:
+    """Does as `_root_of`, also for a DataFrame or a file whose `images` are in another folder."""
+    is_frame = hasattr(source, "itertuples")
+    if images is None and is_frame:
+        raise ValueError("With a DataFrame of boxes, give the folder of its images as `images=`.")
+    found = (Path(), None, "DataFrame") if is_frame else _root_of(Path(source).expanduser().absolute())
+    if images is None:
+        return found
+    if found[2] is None or not (root := Path(images).expanduser().absolute()).is_dir():
+        raise ValueError(
+            "`images` must be a folder, and goes with one CSV, COCO or CVAT file, or a DataFrame."
+        )
+    return root, None, found[2] if is_frame else os.path.relpath(found[0] / found[2], root.resolve())
+
+
+def _projects(configs: Sequence[DataConfig], files: list[str], root: Path) -> list[str]:
+    """Names the YOLO projects that those annotation files are in, if they are in several."""
+    counts = {
+        data.folder: sum(file.startswith(f"{data.folder}/") for file in files)
+        for data in configs
+        if data.folder
+    }
+    # Each split of one project may have a copy of its config.
+    lines = [
+        f"{root / folder}: {counted(count, 'image')}"
+        for folder, count in counts.items()
+        if count and not split_in(folder)
+    ]
+    return lines if len(lines) > 1 else []
+
+
 def _root_of(path: Path) -> tuple[Path, Path | None, str | None]:
     """Returns the dataset's folder, and the data config or the annotation file if `path` is one."""
     suffix = path.suffix.lower()
@@ -122,13 +166,15 @@ def _root_of(path: Path) -> tuple[Path, Path | None, str | None]:
         raise FileNotFoundError(f"There is no folder or file {path}.")
     if path.is_dir() or suffix == ".zip":
         return path if path.is_dir() else unpacked(path), None, None
-    if suffix in (".json", ".xml"):
+    if suffix in (".json", ".xml", ".csv"):
         own = (each for each in path.parents[:2] if _ANNOTATION_FOLDER.fullmatch(each.name))
         root = next((each.parent for each in own), path.parent)
         return root, None, path.relative_to(root).as_posix()
     if suffix in (".yaml", ".yml", ".data") and (data := read_data_config(path)):
         return _root_of_splits(data, path.parent), path, None
-    raise DatasetError(f"{path} is not a folder, a .zip, a data.yaml with `names`, or a COCO or CVAT file.")
+    raise DatasetError(
+        f"{path} is not a folder, a .zip, a data.yaml with `names`, or a COCO, CVAT or CSV file."
+    )
 
 
 def _root_of_splits(data: DataConfig, own: Path) -> Path:
@@ -163,6 +209,8 @@ def _choose_format(
     if not found:
         wanted = FORMATS[format] if format else "; ".join(FORMATS.values())
         raise DatasetError(f"{tree.root} holds {tree.contents()}, but no annotations. Looked for: {wanted}.")
+    if any(found[name].box_images or found[name].errors for name in found if name != "csv"):
+        found.pop("csv", None)  # beside another format, a table is usually made from that
     best = max(found, key=lambda name: (bool(found[name].box_images), len(found[name].entries)))
     if others := [
         repr(name) for name in found if name != best and (found[name].box_images or name == "coco")

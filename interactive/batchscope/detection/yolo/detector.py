@@ -7,27 +7,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
 
 from ...data.rng import preserve_rng
-from ...data.sources import named_source
-from ...values import drawing
+from ...task.spans import positive
+from ...utils.display import views
+from ...utils.onnx_files import onnx_path
 from ..base_task import undo_letterbox
 from ..batches import Collate
-from ..folders.tree import FileTree
-from ..images import as_pixels, read_image
-from ..predictions import ImageRef, Predictions
+from ..pictures import Picture, Pictures
+from ..predictions import Detections, Predictions
 from ..samples import Pixels, Sample, clipped
 from ..transforms import Letterbox
+from ..video import annotated
 from .decoding import detect
-from .network import Design, YOLOv3
-
-Picture = str | os.PathLike[str] | Pixels | Image.Image | Sample
+from .network import STRIDE, Design, YOLOv3
 
 _BATCH_SIZE = 8
-_MAX_KEPT, _KEPT_SIDE = 96, 640  # small copies of images that have no file
 
 
 class Detector:
@@ -54,78 +50,60 @@ class Detector:
         confidence: float = 0.25,
         overlap: float = 0.45,
         most: int = 300,
-    ) -> Predictions:
-        """Detects objects in files, folders, datasets, H×W×3 uint8 RGB arrays or PIL images.
+        size: int | None = None,
+        save_video: str | os.PathLike[str] | None = None,
+        stream: bool = False,
+    ) -> Any:
+        """Detects objects in files, folders, globs, videos, datasets, H×W×3 uint8 RGB arrays or PIL images.
+
+        It returns a list with each image's or frame's predictions. Frames are read a few at a time.
 
         Args:
             confidence: The lowest score to report.
             overlap: The IoU above which the weaker of two boxes of one class is dropped.
             most: The maximum number of boxes for one image.
+            size: The side that images are scaled to, a multiple of 32. Left out, it is the one of training.
+            save_video: A file for a copy of one video, with the boxes drawn in.
+            stream: Whether to return an iterator, which keeps nothing, in place of the list.
         """
-        is_one = (
-            isinstance(images, str | os.PathLike | Image.Image | Sample) or getattr(images, "ndim", 4) < 4
-        )
-        is_plain = isinstance(images, list | tuple | np.ndarray | set)
-        is_a_dataset = not is_one and not is_plain and hasattr(images, "__len__")
-        opened = _from_dataset(images) if is_a_dataset else _opened([images] if is_one else images)
-        letterbox, collate = Letterbox(self.size), Collate(len(self.classes))
-        predictions = Predictions((), self.classes, images if is_a_dataset else None)
-        while chunk := list(islice(opened, _BATCH_SIZE)):
-            batch = collate([letterbox(Sample(image, [], [])) for image, _, _ in chunk])  # type: ignore[arg-type]
-            pixels = batch.images.to(self.model.anchors.device, memory_format=torch.channels_last)
-            with torch.no_grad():
-                detected = detect(self.model, pixels, confidence, overlap, most)
-            frames = batch.frames.numpy()
-            for detections, (image, source, reference), frame in zip(detected, chunk, frames, strict=True):
-                boxes = clipped(undo_letterbox(detections.boxes, frame), image.shape[1], image.shape[0])
-                predictions.append(replace(detections, boxes=boxes, source=source, _image=reference))
-        return predictions
+        if size is not None and (
+            positive(size, "size") % STRIDE
+            or (getattr(self.model.backbone, "has_fixed_size", False) and size != self.size)
+        ):
+            raise ValueError(
+                f"`size` must be a multiple of {STRIDE} that the backbone takes, such as {self.size}, not "
+                f"{size}."
+            )
+        pictures = Pictures(images)
+        found = self._detected(pictures, size or self.size, confidence, overlap, most)
+        if save_video is not None:
+            found = annotated(found, pictures.only_video(), Path(save_video).expanduser())
+        detections = (each for each, _ in found)
+        return detections if stream else Predictions(detections, self.classes, pictures.dataset)
+
+    def _detected(self, pictures: Pictures, size: int, *limits: Any) -> Iterator[tuple[Detections, Pixels]]:
+        letterbox, collate, opened = Letterbox(size), Collate(len(self.classes)), iter(pictures)
+        with views().progress("Predicting", pictures.count, "images") as advance:
+            while chunk := list(islice(opened, _BATCH_SIZE)):
+                batch = collate([letterbox(Sample(each.pixels, [], [])) for each in chunk])  # type: ignore[arg-type]
+                pixels = batch.images.to(self.model.anchors.device, memory_format=torch.channels_last)
+                with torch.no_grad():
+                    detected = detect(self.model, pixels, *limits)
+                for found, (image, source, reference, number), frame in zip(
+                    detected, chunk, batch.frames.numpy(), strict=True
+                ):
+                    sides = image.shape[1], image.shape[0]
+                    boxes = clipped(undo_letterbox(found.boxes, frame), *sides)
+                    yield (
+                        replace(
+                            found, boxes=boxes, source=source, _image=reference, size=sides, frame=number
+                        ),
+                        image,
+                    )
+                advance(len(chunk))
 
     def export(self, file: str | os.PathLike[str]) -> None:
         """Writes the network as ONNX, for any batch size and any sides that are multiples of 32."""
         from .export import export
 
-        export(self.model, Path(file).expanduser())
-
-
-Opened = Iterator[tuple[Pixels, str | None, ImageRef | None]]
-
-
-def _from_dataset(dataset: Any) -> Opened:
-    for index in range(len(dataset)):
-        item = dataset[index]
-        if isinstance(item, Sample):
-            yield item.image, named_source(dataset, index), ImageRef((dataset, index))
-        else:
-            yield from _opened([item])
-
-
-def _opened(pictures: Any) -> Opened:
-    """Yields each image's pixels, its path if it has one, and a way to get it again."""
-    for index, picture in enumerate(pictures):
-        if isinstance(picture, str | os.PathLike):
-            for file in _files_at(Path(picture).expanduser()):
-                yield read_image(file), file, ImageRef(file)
-        else:
-            pixels = _pixels(picture)
-            copy = drawing.fitted(Image.fromarray(pixels), _KEPT_SIDE) if index < _MAX_KEPT else None
-            yield pixels, None, ImageRef(copy, _KEPT_SIDE / max(pixels.shape[:2])) if copy else None
-
-
-def _files_at(path: Path) -> list[str]:
-    if not path.is_dir():
-        return [str(path.absolute())]
-    if not (tree := FileTree(path.absolute())).images:
-        raise ValueError(f"{path} holds {tree.contents()}, but no images.")
-    return [str(tree.root / image) for image in tree.images]
-
-
-def _pixels(picture: Any) -> Pixels:
-    if isinstance(picture, Sample):
-        return picture.image
-    if isinstance(picture, Image.Image):
-        return as_pixels(ImageOps.exif_transpose(picture))  # as its file would be
-    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] == (3,):
-        return picture
-    given = f"{picture.shape} {picture.dtype}" if isinstance(picture, np.ndarray) else type(picture).__name__
-    raise TypeError(f"An image must be a path, a PIL image or an H×W×3 uint8 array, not {given}.")
+        export(self.model, onnx_path(file))

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...utils.errors import DatasetError
 from ...utils.messages import one_of
-from . import chats, conll, lines, tables
+from . import chats, conll, frames, lines, tables
 from .rows import Columns, TextRow, read_lines
 
 _READERS: dict[str, Callable[[Path, list[str], Columns], Iterable[TextRow]]] = {
@@ -20,12 +20,16 @@ _READERS: dict[str, Callable[[Path, list[str], Columns], Iterable[TextRow]]] = {
 def read_rows(file: Path, columns: Columns, encoding: str, format: str | None) -> Iterable[TextRow]:
     if format is not None:
         one_of(format, [*_READERS, "chat"], "`format`")
+    if file.suffix.lower() in frames.ENGINES and not file.is_dir():
+        return frames.rows_of_file(file, columns)
     content = read_lines(file, encoding)
     return _READERS[format or _detect_format(file, content)](file, content, columns)
 
 
 def holds_chats(file: Path, encoding: str) -> bool:
     """Tells whether a file is JSON whose first object is a chat or a bare text, and not a labelled text."""
+    if file.suffix.lower() in frames.ENGINES:
+        return False
     content = read_lines(file, encoding)
     if _detect_format(file, content) != "jsonl":
         return False

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...utils.errors import DatasetError
-from .rows import ROLES, Columns, TextRow
+from .rows import Classes, Columns, TextRow
 
 FASTTEXT = "__label__"
 
@@ -59,7 +59,7 @@ def read_json(file: Path, lines: list[str], columns: Columns) -> Iterator[TextRo
         keys = {role: names[place] for role, place in found.items()} | keys  # features may first come later
         if keys["text"] not in record:
             raise DatasetError(f"{file}, line {number}, has no {keys['text']!r}.")
-        yield TextRow(number, *(record.get(keys[role]) if role in keys else None for role in ROLES))
+        yield TextRow.of(number, {role: record.get(key) for role, key in keys.items()})
     if columns.features is not None and keys and "features" not in keys:
         raise columns.not_found(file, names)
 
@@ -68,8 +68,6 @@ def read_fasttext(file: Path, lines: list[str], _columns: Columns) -> Iterator[T
     for number, line in enumerate(lines, 1):
         words = line.split()
         labels = [word.removeprefix(FASTTEXT) for word in words if word.startswith(FASTTEXT)]
-        if len(labels) > 1:
-            raise DatasetError(f"{file}, line {number}, has {len(labels)} labels. A text can have only one.")
         if words:
             text = " ".join(word for word in words if not word.startswith(FASTTEXT))
-            yield TextRow(number, text, labels[0] if labels else None)
+            yield TextRow(number, text, Classes(labels) if len(labels) > 1 else next(iter(labels), None))

@@ -1,6 +1,6 @@
 """What all text formats share: reading a file's lines, finding its columns, and the row that they yield."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,28 @@ _USUAL_NAMES = {
     "features": "features 特征",
 }
 _PAIRS = (("source", "target"), ("src", "tgt"), ("input", "output"), ("input", "target"))
-ROLES = tuple(_USUAL_NAMES)  # what a column may hold
+_OF_PAIRS = ("is_duplicate", "score", "similarity")  # more names of a label
+_TWO_TEXTS = [
+    pair.split("+")
+    for pair in [
+        "text_a+text_b",
+        "text1+text2",
+        "text_1+text_2",
+        "sentence1+sentence2",
+        "sentence_a+sentence_b",
+        "question1+question2",
+        "premise+hypothesis",
+        "question+sentence",
+        "question+passage",
+        "query+passage",
+        "query+title",
+        "query+document",
+    ]
+]
+
+
+class Classes(list[str]):
+    """A text's several labels, in a format that has no tags."""
 
 
 class TextRow(NamedTuple):
@@ -31,6 +52,14 @@ class TextRow(NamedTuple):
     label: Any
     features: Any = None
     sentence_label: str | None = None  # a class for the whole sentence, when `label` holds its tags
+    second: Any = None  # the second text of a pair
+
+    @classmethod
+    def of(cls, line: int, cells: Mapping[str, Any]) -> "TextRow":
+        """Builds a row from its cells by role."""
+        return cls(
+            line, cells.get("text"), cells.get("label"), cells.get("features"), None, cells.get("second")
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +69,12 @@ class Columns:
     text: Column = None
     label: Column = None
     features: Column = None
+    second: Column = None
+    finds_pairs: bool = True  # of texts, by their usual names
+
+    @property
+    def by_role(self) -> dict[str, Column]:
+        return {role: getattr(self, role) for role in ("text", "label", "features", "second")}
 
     @property
     def are_numbered(self) -> bool:
@@ -51,15 +86,23 @@ class Columns:
         for text, label in _PAIRS if self == Columns() else ():
             if set(names) - {"id", ""} == {text, label}:  # beside other columns, they may mean anything
                 return {"text": names.index(text), "label": names.index(label)}
-        for role, given in vars(self).items():
-            wanted = _USUAL_NAMES[role].split() if given is None else [str(given).strip().casefold()]
+        for role, given in self.by_role.items():
+            wanted = _USUAL_NAMES.get(role, "").split() if given is None else [str(given).strip().casefold()]
             if indices := [names.index(name) for name in wanted if name in names]:
                 found[role] = header.index(given) if given in header else indices[0]
+        for pair in _TWO_TEXTS if self.text is None and self.finds_pairs else ():
+            if set(pair) <= set(names) - {names[found["label"]] if "label" in found else ""}:
+                scores = [names.index(name) for name in _OF_PAIRS if name in names and self.label is None]
+                found = dict(zip(["label"], scores, strict=False)) | found
+                return found | {"text": names.index(pair[0]), "second": names.index(pair[1])}
         return found
 
     def missing(self, found: dict[str, int]) -> list[str]:
-        """Returns the roles that are needed but not `found`. Features are needed only if asked for."""
-        return [role for role in ROLES if role not in found and (self.features or role != "features")]
+        """Returns the roles that are not `found`, of the text, the label and any that was asked for."""
+        asked = (
+            role for role, given in self.by_role.items() if given is not None or role in ("text", "label")
+        )
+        return [role for role in asked if role not in found]
 
     def not_found(self, where: object, header: Sequence[str], advice: str = "") -> DatasetError:
         """Returns the error for a `header` that lacks a needed column."""
@@ -67,11 +110,11 @@ class Columns:
         wanted = " or ".join(
             repr(given) if (given := getattr(self, role)) else f"for the {role}" for role in missing
         )
+        arguments = dict.fromkeys(f"`{role.replace('second', 'text')}=`" for role in missing)
         return DatasetError(
             f"{where} has no column {wanted}. "
             f"Its columns are: {listed([repr(name[:40]) for name in header], 20)}. "
-            f"Name the right {'ones' if len(missing) > 1 else 'one'} with "
-            f"{' and '.join(f'`{role}=`' for role in missing)}{advice}."
+            f"Name the right {'ones' if len(missing) > 1 else 'one'} with {' and '.join(arguments)}{advice}."
         )
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
 from ...utils.errors import DatasetError
 from ...utils.messages import warn
-from .rows import ROLES, Columns, TextRow
+from .rows import Columns, TextRow
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
@@ -38,7 +39,7 @@ def read(file: Path, lines: list[str], columns: Columns) -> Iterator[TextRow]:
                 f"A text that holds {delimiter!r} must be in quotes."
             )
         cells += [""] * (width - len(cells))
-        yield TextRow(line, *(cells[places[role]] if role in places else None for role in ROLES))
+        yield TextRow.of(line, {role: cells[place] for role, place in places.items()})
 
 
 def _find_header(lines: list[str], columns: Columns) -> tuple[str, int, list[str]] | None:
@@ -86,7 +87,9 @@ def _numbered_columns(
 ) -> tuple[dict[str, int], int]:
     """Returns each column's index and the number of columns, when the user gave columns by number."""
     usual = {"text": 1, "label": 0} if columns.text == 1 or columns.label == 0 else {"text": 0, "label": 1}
-    given = usual | {role: place for role, place in vars(columns).items() if place is not None}
+    given: dict[str, Any] = usual | {
+        role: place for role, place in columns.by_role.items() if place is not None
+    }
     if "features" in given:  # which many rows may lack
         width = max([width, *(len(cells) for _, cells in records)])
     if not all(isinstance(place, int) and -width <= place < width for place in given.values()):

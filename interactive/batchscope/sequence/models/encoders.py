@@ -31,7 +31,7 @@ class Recurrent(nn.Module):
         mirror = torch.where(mask, ends - places, places).flatten()  # (B × T)
 
         def reverse(steps: Tensor) -> Tensor:
-            return steps.flatten(0, 1).index_select(0, mirror).unflatten(0, mask.shape)
+            return steps.flatten(0, 1).index_select(0, mirror).view_as(steps)
 
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
             states = torch.cat([forwards(states)[0], reverse(backwards(reverse(states))[0])], dim=2)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...task.loss import note_predictions
 from ...utils.transfers import to_host
 from ..stages import TextBatch
 from .crf import CRF
@@ -14,6 +15,8 @@ from .design import Design
 from .readers import PretrainedReader, WordReader, random_encoder
 
 POOLINGS = ("last", "mean", "max", "attention")
+
+_LINEAR_GAIN = 30  # by which it learns as fast as the network, at one learning rate
 
 
 def build_network(design: Design, encoder: Any = None) -> "Classifier | Tagger":
@@ -52,7 +55,7 @@ class Pooling(nn.Module):
             return states.masked_fill(padding, -torch.inf).max(dim=1).values
         if self.kind == "mean":
             return states.masked_fill(padding, 0).sum(dim=1) / mask.sum(dim=1, keepdim=True)
-        last = states[torch.arange(len(states), device=mask.device), mask.sum(dim=1) - 1]
+        last = states.gather(1, (mask.sum(dim=1) - 1)[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]
         half = states.shape[2] // 2  # the backward network's last step is the text's first
         return torch.cat([last[:, :half], states[:, 0, half:]], dim=1) if self.is_bidirectional else last
 
@@ -69,8 +72,24 @@ class SideFeatures(nn.Module):
         return F.softplus(self.rows(ids, per_sample_weights=values) + self.bias)
 
 
+class Linear(nn.Module):
+    """A linear model on a text's TF-IDF features."""
+
+    def __init__(self, ngrams: int, classes: int) -> None:
+        super().__init__()
+        self.rows = nn.EmbeddingBag(ngrams, classes, mode="sum")
+        nn.init.zeros_(self.rows.weight)
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return (
+            _LINEAR_GAIN * self.rows(inputs["ngram_ids"], per_sample_weights=inputs["ngram_values"]).float()
+        )
+
+
 class Classifier(nn.Module):
-    """A text classifier, which takes a `TextBatch` and returns (B, classes) logits."""
+    """A text classifier, which takes a `TextBatch` and returns (B, classes) logits, or (B, 1) numbers."""
+
+    class_weights: Tensor
 
     def __init__(self, design: Design, reader: WordReader | PretrainedReader) -> None:
         super().__init__()
@@ -82,19 +101,49 @@ class Classifier(nn.Module):
         features = len(json.loads(design.features))
         self.side = SideFeatures(features, design.hidden) if features else None
         width = (design.dense or reader.size) + (design.hidden if features else 0)
-        self.head = nn.Linear(width, len(design.classes))
+        self.head = nn.Linear(width, 1 if design.label_type == "number" else len(design.classes))
+        self.linear = Linear(len(design.tf_idf), len(design.classes)) if design.tf_idf else None
+        self.register_buffer("class_weights", torch.tensor(design.class_weights), persistent=False)
 
     def forward(self, batch: TextBatch) -> Tensor:
+        outputs = self._network(batch)
+        return outputs if self.linear is None else outputs + self.linear(batch.inputs)
+
+    def _network(self, batch: TextBatch) -> Tensor:
         mask = token_mask(batch)
         summary = self.dense(self.dropout(self.pooling(self.reader(batch.inputs, mask), mask)))
         if self.side is not None:
             side = self.side(batch.inputs["feature_ids"], batch.inputs["feature_values"])
             summary = torch.cat([summary, side], dim=1)
-        return self.head(summary).float()
+        outputs, (mean, std) = self.head(summary).float(), self.design.scale
+        return outputs * std + mean if self.design.label_type == "number" else outputs
+
+    def scores(self, batch: TextBatch) -> Tensor:
+        """Returns each class's probability, or the number."""
+        outputs, label_type = self(batch), self.design.label_type
+        return (
+            outputs
+            if label_type == "number"
+            else outputs.softmax(dim=1)
+            if label_type == "class"
+            else outputs.sigmoid()
+        )
 
     def loss(self, batch: TextBatch, logits: Tensor | None = None) -> Tensor:
+        if logits is None and self.linear is not None:
+            # Each learns by itself, or the linear model would leave the network nothing to learn.
+            note_predictions(logits := self._network(batch), batch.target)
+            return (self.loss(batch, logits) + self.loss(batch, self.linear(batch.inputs))) / 2
         logits = self(batch) if logits is None else logits
-        return F.cross_entropy(logits, batch.target, reduction="none", label_smoothing=0.1)
+        weights = self.class_weights if self.design.class_weights else None
+        if self.design.label_type == "number":
+            return ((logits[:, 0] - batch.target) / self.design.scale[1]).square()
+        if self.design.label_type == "multi_label":
+            return F.binary_cross_entropy_with_logits(
+                logits, batch.target, reduction="none", pos_weight=weights
+            ).sum(dim=1)
+        losses = F.cross_entropy(logits, batch.target, reduction="none", label_smoothing=0.1)
+        return losses if weights is None else losses * weights.index_select(0, batch.target.clamp(min=0))
 
 
 class Tagger(nn.Module):
@@ -113,6 +162,7 @@ class Tagger(nn.Module):
         scores = self(batch) if scores is None else scores
         if self.crf is None:
             return F.cross_entropy(scores.transpose(1, 2), batch.target, reduction="none").sum(dim=1)
+        note_predictions(scores, batch.target)
         return self.crf(scores, batch.target.clamp(min=0), token_mask(batch)) * (batch.lengths > 0)
 
     def tags(self, batch: TextBatch, scores: Tensor | None = None) -> list[list[str]]:

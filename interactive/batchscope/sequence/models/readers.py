@@ -42,6 +42,7 @@ class WordReader(nn.Module):
             self.words.weight.mul_(0.1)
             if self.spelling is not None:
                 self.spelling.weight.zero_()  # so that a spelling which training never saw adds nothing
+        self.segments = nn.Embedding(5, design.embedding, PAD) if design.pairs else None
         self.dropout = nn.Dropout(design.dropout)
         self.encoder = ENCODERS[design.encoder](design.embedding, design.hidden, design.layers)
         self.size = self.encoder.size
@@ -50,6 +51,8 @@ class WordReader(nn.Module):
         states = self.words(self.forget(inputs["ids"]))  # (B, T, embedding)
         if self.spelling is not None:
             states = states + self.spelling(inputs["spelling"]).sum(dim=2)
+        if self.segments is not None:
+            states = states + 0.1 * self.segments(inputs["segments"])  # on the scale of the words
         return self.encoder(self.dropout(states), mask)
 
 
@@ -61,7 +64,9 @@ class PretrainedReader(nn.Module):
         self.pretrained, self.size = encoder.train(), encoder.config.hidden_size
 
     def forward(self, inputs: dict[str, Tensor], _mask: Tensor) -> Tensor:
-        output = self.pretrained(input_ids=inputs["pieces"], attention_mask=inputs["piece_mask"])
+        has_types = "piece_types" in inputs and getattr(self.pretrained.config, "type_vocab_size", 0) > 1
+        types = {"token_type_ids": inputs["piece_types"]} if has_types else {}
+        output = self.pretrained(input_ids=inputs["pieces"], attention_mask=inputs["piece_mask"], **types)
         states = output.last_hidden_state
         return states.gather(1, inputs["starts"][..., None].expand(-1, -1, self.size))  # (B, T, size)
 

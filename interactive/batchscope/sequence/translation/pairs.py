@@ -27,7 +27,7 @@ class Pairs:
 
     def __getitem__(self, index: int) -> dict[str, str]:
         item = self.dataset[index]
-        if isinstance(item, Example) and item.label is not None:
+        if isinstance(item, Example) and item.label is not None and item.second is None:
             holder, place = innermost(self.dataset, index)
             # As a class, "3.0" is "3".
             item = (

@@ -15,6 +15,7 @@ from ...task.task import map_style
 from ...utils.messages import one_of, say, shortened
 from ...utils.transfers import to_host
 from .. import pretrained
+from ..data import as_dataset
 from ..generating import GeneratingTask, adamw_recipe, seeded
 from ..stages import NO_TARGET
 from ..symbols import END
@@ -57,7 +58,7 @@ def seq2seq(
         hidden, layers, dropout: Those of the model from scratch.
         seed: The seed of the initial weights.
     """
-    train = Pairs(map_style(train, "train"))
+    train = Pairs(map_style(as_dataset(train), "train"))
     pairs = [train[index] for index in range(len(train))]
     own = {"units": units, "hidden": hidden, "layers": layers, "dropout": dropout}
     own = {name: value for name, value in own.items() if value is not None}
@@ -137,7 +138,7 @@ class Seq2SeqTask(GeneratingTask):
             generator,
             train,
             fine_tuning_loss if generator._is_pretrained else smoothed_loss,
-            val=None if val is None else self._dataset_for(map_style(val, "val")),
+            val=None if val is None else self._dataset_for(val),
             transforms=[generator._encode()],
             val_transforms=[generator._encode()],
             evaluate=self._evaluate,
@@ -178,7 +179,7 @@ class Seq2SeqTask(GeneratingTask):
         return self._generator.generate(text)[0]
 
     def _dataset_for(self, data: Any) -> Pairs:
-        return data if isinstance(data, Pairs) else Pairs(map_style(data, "data"))
+        return data if isinstance(data, Pairs) else Pairs(map_style(as_dataset(data), "val"))
 
     def _resume_as(self, saved: Mapping[str, Any]) -> None:
         super()._resume_as(saved)

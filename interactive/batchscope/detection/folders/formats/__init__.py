@@ -8,7 +8,7 @@ from pathlib import Path
 from ....utils.errors import DatasetError
 from ..records import AnnotationRecords
 from ..tree import FileTree, folder_of, stem_of
-from . import coco, cvat, labelme, voc, yolo
+from . import coco, cvat, labelme, tables, voc, yolo
 from .configs import NAME_LIST, ConfigFiles
 from .parsing import members_of, xml_of
 
@@ -19,6 +19,7 @@ FORMATS = {
     "yolo": "YOLO (a .txt named after each image)",
     "labelme": 'LabelMe (.json with "shapes")',
     "cvat": "CVAT (.xml with <annotations>)",
+    "csv": "CSV (.csv with a row for each box)",
 }
 FILE_PER_IMAGE = ("voc", "yolo", "labelme")
 
@@ -37,8 +38,11 @@ def read_all(
     documents = tree.with_suffix(".xml", ".json")
     if any(stem_of(file).startswith("instances") for file in documents):
         documents = [file for file in documents if not _OTHER_COCO_TASKS.search(file)]
+    is_a_table, of_tables = only is not None and only.lower().endswith(".csv"), by_format["csv"]
+    for file in [str(only)] * is_a_table if only else tree.with_suffix(".csv"):
+        of_tables.try_read(partial(tables.read_csv, of_tables, file, is_expected=is_a_table))
     unknown = []
-    for file in [only] if only else documents:
+    for file in [only] * (not is_a_table) if only else documents:
         is_expected = bool(only) or file in has_image
         if not _read_document(by_format, file, is_expected) and is_expected:
             unknown.append(file)
@@ -58,6 +62,8 @@ def read_again(format: str, root: Path, file: str, configs: ConfigFiles) -> Anno
     by_format = {name: AnnotationRecords(root) for name in FORMATS}
     if format == "yolo":
         yolo.read(by_format[format], file, configs)
+    elif format == "csv":
+        tables.read_csv(by_format[format], file, is_expected=True)
     else:
         _read_document(by_format, file, is_expected=True)
     for records in by_format.values():
