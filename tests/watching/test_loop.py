@@ -241,15 +241,17 @@ def test_a_break_and_a_caught_error_leave_later_steps_in_order():
     assert torch.equal(run.batch(5).data[0], seen[5])
 
 
+class Opened(Pictures):
+    def __getitem__(self, index):
+        return self.handle + index
+
+
+def open_handle(_):
+    get_worker_info().dataset.handle = 100
+
+
 def test_workers_see_the_users_own_dataset():
-    class Opened(Pictures):
-        def __getitem__(self, index):
-            return self.handle + index
-
-    def start(_):
-        get_worker_info().dataset.handle = 100
-
-    with bs.watch(network(), DataLoader(Opened(), 30, num_workers=1, worker_init_fn=start)) as run:
+    with bs.watch(network(), DataLoader(Opened(), 30, num_workers=1, worker_init_fn=open_handle)) as run:
         assert next(run.batches())[:2].tolist() == [100, 101]
 
 

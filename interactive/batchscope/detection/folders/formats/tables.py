@@ -72,7 +72,7 @@ def read_csv(records: AnnotationRecords, file: str, is_expected: bool) -> None:
         (line, mark)
         for line, text in enumerate(top)
         for mark in ",;\t"
-        if _places(next(csv.reader([text], delimiter=mark), []))
+        if _places(text.split(mark))
     )
     if (found := next(headers, None)) is None:
         if is_expected:
