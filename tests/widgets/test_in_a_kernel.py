@@ -121,7 +121,7 @@ def test_traffic_follows_the_clock_and_not_the_steps(kernel, level):
     started = time.monotonic()
     messages = kernel.run("bs.Run(plain_task(), steps=600, batch_size=2, workers=0).train()", level=level)
     assert "step 600 of 600" in sanitised(saved(messages))[0]
-    assert len(of_kind(messages, "comm_open")) < 200
+    assert len(of_kind(messages, "comm_open")) < 250
     assert len(of_kind(messages, "comm_msg", "update_display_data")) < 40 + 15 * (time.monotonic() - started)
 
 

@@ -50,7 +50,7 @@ class Progress:
         if (
             (share := self.waiting_share or 0) <= STARVED
             or self.step < _LEAST_STEPS
-            or self.state == "finished"
+            or self.state in ("finished", "faulted")
         ):
             return self
         spare = usable_cores() - 1

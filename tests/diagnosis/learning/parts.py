@@ -6,6 +6,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import batchscope as bs
+from batchscope.diagnosis.learning.checks import tokens
+from batchscope.diagnosis.learning.registry import all_checks
 
 BATCH_SIZE = 16
 WORDS = 12
@@ -122,3 +124,8 @@ def accuracy(model, data):
     for layer, mode in modes.items():
         layer.training = mode
     return score
+
+
+def checks_of_any_model():
+    """Leaves out the checks of language models, which are tested with those."""
+    return [each for each in all_checks() if each.function.__module__ != tokens.__name__]

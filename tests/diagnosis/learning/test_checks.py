@@ -11,13 +11,13 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 import batchscope as bs
-from batchscope.diagnosis.learning.registry import all_checks
 from diagnosis.learning.parts import (
     BATCH_SIZE,
     WORDS,
     Transformer,
     accuracy,
     blobs,
+    checks_of_any_model,
     convnet,
     counting,
     cross_entropy,
@@ -492,22 +492,26 @@ class Noisy(Dataset):
         return self.data[index][0] + 0.1 * self.noise(), self.data[index][1]
 
 
+def forked_loader(data, **options):
+    return DataLoader(data, BATCH_SIZE, True, num_workers=2, multiprocessing_context="fork", **options)
+
+
 @bug("generator_copied_to_workers", "Generator of its own")
 def one_generator_for_all_workers():
-    loader = DataLoader(Noisy(np.random.default_rng(0).random), BATCH_SIZE, True, num_workers=2)
+    loader = forked_loader(Noisy(np.random.default_rng(0).random))
     return own_loop(usual_step, loader=loader, epochs=1)
 
 
 @bug("fixed_seed_in_workers", "np.random the same seed in every epoch")
 def seeded_by_the_workers_number():
-    loader = DataLoader(Noisy(np.random.rand), BATCH_SIZE, True, num_workers=2, worker_init_fn=np.random.seed)
+    loader = forked_loader(Noisy(np.random.rand), worker_init_fn=np.random.seed)
     return own_loop(usual_step, loader=loader, epochs=2)
 
 
 @bug("fixed_seed_in_workers", "torch the same seed in every worker")
 def one_seed_for_all_workers():
     data = Noisy(lambda: torch.rand(()))
-    loader = DataLoader(data, BATCH_SIZE, True, num_workers=2, worker_init_fn=lambda _: torch.manual_seed(0))
+    loader = forked_loader(data, worker_init_fn=lambda _: torch.manual_seed(0))
     return own_loop(usual_step, loader=loader, epochs=1)
 
 
@@ -584,6 +588,6 @@ def test_a_planted_bug_is_named(name):
 
 def test_each_check_has_a_planted_bug():
     only_remarks = {"optimizer_rebuilt", "overfitting"}
-    assert {each.kind for each in all_checks()} - only_remarks == {kind for _, kind, _ in BUGS.values()} - {
-        None
-    }
+    assert {each.kind for each in checks_of_any_model()} - only_remarks == {
+        kind for _, kind, _ in BUGS.values()
+    } - {None}

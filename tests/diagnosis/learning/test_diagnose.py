@@ -10,8 +10,7 @@ from torch import nn
 import batchscope as bs
 from batchscope.diagnosis import trial
 from batchscope.diagnosis.learning import retraining
-from batchscope.diagnosis.learning.registry import all_checks
-from diagnosis.learning.parts import blobs, cross_entropy, mlp, shuffled, trained
+from diagnosis.learning.parts import blobs, checks_of_any_model, cross_entropy, mlp, shuffled, trained
 from toys import assert_identical, copy_of, jitter, noisy_run, outcome, seeded
 
 
@@ -123,7 +122,9 @@ def test_when_the_time_is_up_the_rest_is_listed_as_not_checked(monkeypatch):
 def test_each_check_is_reported_once():
     report = trained(bs.Task(mlp(), blobs(), cross_entropy), 0).diagnose()
     assert (report.faults, report.remarks) == ([], [])
-    assert sorted([*report.checked, *report.not_checked]) == sorted(each.claim for each in all_checks())
+    assert sorted([*report.checked, *report.not_checked]) == sorted(
+        each.claim for each in checks_of_any_model()
+    )
     assert "validation set" in report.not_checked["no validation sample is also a training sample"]
 
 
@@ -161,7 +162,7 @@ def test_check_makes_those_that_need_no_run_and_says_so():
     ]
     report = bs.check(bs.Task(mlp(), blobs(), cross_entropy))
     assert {*report.checked, *report.not_checked} == {
-        each.claim for each in all_checks() if not each.needs_run
+        each.claim for each in checks_of_any_model() if not each.needs_run
     }
     assert "run.diagnose()" in str(report)
 

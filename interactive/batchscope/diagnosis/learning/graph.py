@@ -39,7 +39,7 @@ OpKey = tuple[str, int]  # an op's name, and how many ops of that name ran befor
 
 @dataclass(eq=False)
 class Value:
-    """A tensor of the pass. Only a weight, a layer's raw input or a loss's operand keeps its numbers."""
+    """A tensor of the pass. Only weights, layers' raw inputs, and losses' operands and masks keep numbers."""
 
     shape: tuple[int, ...]
     requires_grad: bool

@@ -16,7 +16,7 @@ from ...tracing.module_patch import intercept_module_calls
 from ...utils.pytree import leaves
 from ...utils.snapshot import attributes
 from ...utils.source_lines import users_line
-from .graph import LOSSES, NORMS, Graph, Op, OpKey, Value
+from .graph import LOSSES, NORMS, REGRESSION_LOSSES, Graph, Op, OpKey, Value
 
 Edit = Callable[..., Any]  # is called as `edit(function, *args, **kwargs)`, in place of the op
 Edits = Mapping[OpKey, Edit]
@@ -119,8 +119,12 @@ class Recorder(TorchFunctionMode):
         """Keeps what the checks read. To keep every tensor would take more memory than training does."""
         is_raw = [not each.from_weights for each in op.inputs]
         is_loss = op.name in LOSSES and (op.name != "sub" or sorted(is_raw) == [False, True])
+        weights_errors = op.name == "mul" and any(
+            each.op and each.op.name in REGRESSION_LOSSES for each in op.inputs
+        )
+        keeps_raw = op.is_layer or op.name in NORMS or weights_errors
         for value, tensor, raw in zip(op.inputs, tensors, is_raw, strict=True):
-            if value.tensor is None and (is_loss or (raw and (op.is_layer or op.name in NORMS))):
+            if value.tensor is None and (is_loss or (raw and keeps_raw)):
                 value.tensor = tensor.detach()
 
     def _value_of(self, tensor: Tensor) -> Value:

@@ -68,12 +68,7 @@ def read_csv(records: AnnotationRecords, file: str, is_expected: bool) -> None:
         return
     with path.open("rb") as start:
         top = start.read(2**14).decode("utf-8-sig", "replace").splitlines()[:_TITLE_LINES]
-    headers = (
-        (line, mark)
-        for line, text in enumerate(top)
-        for mark in ",;\t"
-        if _places(text.split(mark))
-    )
+    headers = ((line, mark) for line, text in enumerate(top) for mark in ",;\t" if _places(text.split(mark)))
     if (found := next(headers, None)) is None:
         if is_expected:
             raise _no_boxes(path, re.split("[,;\t]", top[0]) if top else [])
