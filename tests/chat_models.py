@@ -1,6 +1,7 @@
 """Tiny Hugging Face models with a tokenizer, and chats for them. Nothing is downloaded."""
 
 import random
+import re
 
 import tokenizers
 import torch
@@ -14,6 +15,9 @@ TEMPLATE = (
     "{% endgeneration %}{% else %}{{ message.content + eos_token + '\\n' }}{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|turn|>assistant\\n' }}{% endif %}"
 )
+
+if transformers.__version__ < "4.43":
+    TEMPLATE = re.sub(r"{% (end)?generation %}", "", TEMPLATE)  # older ones lack the tag
 
 
 def orders(count=32, seed=0):

@@ -8,6 +8,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import batchscope as bs
 from faulty_code import fault_of, finishes, watched_fault
+
+# Without it, as in torch 2.6, a fault can't say which tensor was overwritten.
+SHOWS_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
 from toys import plain_task, points, squared_error
 
 
@@ -42,7 +45,8 @@ def clamps_a_weight(model, batch):
 def test_the_line_that_overwrote_a_saved_tensor(loss, told, line):
     task = plain_task(loss)
     for fault in fault_of(bs.Run(task, epochs=1, batch_size=8)), watched_fault(task):
-        assert (told in fault.headline, fault.samples, fault.suspects) == (True, (), ())
+        assert (told if SHOWS_SAVED else told.partition("which")[2]) in fault.headline
+        assert (fault.samples, fault.suspects) == ((), ())
         assert fault.notes[0].endswith(line)
 
 
@@ -66,6 +70,7 @@ def gan_fault(retains):
     return caught.value.fault
 
 
+@pytest.mark.skipif(not SHOWS_SAVED, reason="this torch hides a saved tensor once it has changed")
 def test_an_update_between_a_forward_and_its_backward_pass():
     fault = gan_fault(retains=True)
     assert "needs d.weight, which optimizer.step() has since modified" in fault.headline
