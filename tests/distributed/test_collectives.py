@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch
+
 import batchscope as bs
 from distributed import collectives
 from faulty_code import blamed, fault_of
@@ -21,6 +24,7 @@ def test_a_layer_that_talks_to_other_ranks_hangs_no_check_evaluation_or_fault():
     assert len(trained(run).history["val_loss"].values) == 2
 
 
+@pytest.mark.skipif(not hasattr(torch.cpu.Stream, "record_event"), reason="this torch's FSDP2 needs a GPU")
 def test_under_fsdp2_a_watched_loop_and_a_callback_give_curves_and_batches_and_change_nothing():
     command = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
