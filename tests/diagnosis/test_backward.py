@@ -8,10 +8,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import batchscope as bs
 from faulty_code import fault_of, finishes, watched_fault
+from toys import plain_task, points, squared_error
 
 # Without it, as in torch 2.6, a fault can't say which tensor was overwritten.
 SHOWS_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
-from toys import plain_task, points, squared_error
 
 
 def adds_in_place(model, batch):

@@ -140,6 +140,9 @@ def test_what_cant_be_split_is_not_guessed(loss, outputs):
     assert found is None or found.isnan().all()
 
 
+@pytest.mark.skipif(
+    not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"), reason="this torch hides a tensor's hooks"
+)
 def test_reading_doesnt_run_a_checkpointed_model_again(layer):
     calls = []
 

@@ -181,7 +181,7 @@ def test_a_classifiers_suspects_export_with_their_decisions():
         first = next(csv.DictReader(file))
     assert (first["source"][-7:], first["given"], first["new_label"]) == ("a.tsv:5", "'=sum", "sport")
     assert issues.to_pandas().loc[0, ["index", "given", "decision"]].tolist() == [4, "=sum", "relabel"]
-    assert 4 not in top(trained(run).label_issues(), 1)
+    assert trained(run).label_issues().scores[0] < 0.5 < issues.scores[0]
     with pytest.raises(ValueError, match="not among the model's"):
         issues.relabel(4, "music")
 

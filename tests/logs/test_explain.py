@@ -56,7 +56,7 @@ class Data(list):
         return [0, 1][index * dist.get_rank()]
 
 dist.init_process_group("gloo")
-for batch in torch.utils.data.DataLoader(Data(range(4)), num_workers=1):
+for batch in torch.utils.data.DataLoader(Data(range(4)), num_workers=1, multiprocessing_context="fork"):
     dist.all_reduce(batch)
 """,
     )
@@ -196,7 +196,7 @@ def traceback_of(message, prefix=""):
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("class BadCFG(Exception): pass\nraise BadCFG('no lr')", "error: BadCFG: no lr"),
+        ("class BadCFG(Exception): pass\nraise BadCFG('no lr')", "BadCFG: no lr\n  note"),
         ("import struct\nstruct.unpack('i', b'')", "error: struct.error"),
         ("def f(): g()\ndef g(): f()\nf()", "error: RecursionError"),
         ("raise ValueError('\\n\\nthe text')", "note    the text"),

@@ -66,7 +66,7 @@ def test_gaps_and_missing_values_are_named_filled_for_inputs_and_never_targets()
     table.iloc[3, 0] = np.nan
     with pytest.warns(BatchscopeWarning) as caught:
         data = bs.sequence.series(csv(table, na_rep="#N/A"))
-    missing, gaps = (str(each.message) for each in caught)
+    missing, gaps = (str(each.message) for each in caught if each.category is BatchscopeWarning)
     assert ("1 in 'load', first at" in missing, "data.csv:5" in missing) == (True, True)
     assert "2 steps after 2024-02-10" in gaps
     task = bs.sequence.forecaster(data, lookback=2, horizon=3)

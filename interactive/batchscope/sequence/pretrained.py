@@ -78,7 +78,8 @@ def describe(model: Any, tokenizer: Any) -> dict[str, str]:
         else {name: getattr(adapter, name) for name in _OF_LORA if hasattr(adapter, name)}
     )
     tokens = {name: getattr(tokenizer, name) for name in _TOKENS}
-    template = tokenizer.get_chat_template() if tokenizer.chat_template else None
+    if isinstance(template := tokenizer.chat_template or None, dict):  # it has others, as for tools
+        template = template.get("default")
     return {
         "pretrained": model.config.name_or_path or model.config.model_type,
         "lora": json.dumps(lora, default=sorted),

@@ -81,9 +81,10 @@ class Linear(nn.Module):
         nn.init.zeros_(self.rows.weight)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        return (
-            _LINEAR_GAIN * self.rows(inputs["ngram_ids"], per_sample_weights=inputs["ngram_values"]).float()
-        )
+        ids, values = inputs["ngram_ids"], inputs["ngram_values"]
+        if torch.compiler.is_compiling():  # torch 2.6 can't export an EmbeddingBag
+            return _LINEAR_GAIN * (F.embedding(ids, self.rows.weight) * values[..., None]).sum(dim=1).float()
+        return _LINEAR_GAIN * self.rows(ids, per_sample_weights=values).float()
 
 
 class Classifier(nn.Module):
