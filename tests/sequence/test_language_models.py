@@ -148,8 +148,9 @@ def test_the_loss_is_the_models_own_and_is_recorded_for_each_sample():
     task = fine_tuning(lora=None)
     task.preview = lambda _: {}  # transformers' `generate` needs more of a GPU than is simulated
     run = bs.Run(task, steps=2, batch_size=4, lr=0, precision="fp32", workers=0)
-    batch = {name: table.to(task.model.device) for name, table in run.batch(0).data.items()}
-    whole = task.model(**{key: batch[key] for key in ("input_ids", "attention_mask", "labels")}).loss.item()
+    data = run.batch(0).data
+    batch = {name: data[name].to(task.model.device) for name in ("input_ids", "attention_mask", "labels")}
+    whole = task.model(**batch).loss.item()
     rows = [
         task.model(**{name: table[row, None] for name, table in batch.items()}).loss.item()
         for row in range(4)

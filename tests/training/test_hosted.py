@@ -99,7 +99,8 @@ def test_a_folder_that_will_vanish_gets_one_warning(monkeypatch, variable, file_
     monkeypatch.setitem(os.environ, variable, "1")
     monkeypatch.setattr(hosts, "_file_system", lambda _: file_system)
     hosts._warn_once.cache_clear()
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         noisy_run(), noisy_run()
     assert [str(each.message).split()[7] for each in caught] == said
 

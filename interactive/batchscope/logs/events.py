@@ -203,7 +203,7 @@ def _read_surroundings(hit: Hit, event: LogEvent) -> None:
     if event.kind in ("compiler", "build"):
         event.details = [text.strip() for text in after[:1] if text[:1].isspace()]
     elif event.message.startswith("Fatal Python"):
-        current = "\n".join(after).rpartition("Current thread")[2].split("\n\n")[:2]
+        current = "\n".join(after).rpartition("Current thread 0x")[2].split("\n\n")[:2]
         for text in next((part for part in current if "File " in part), "").splitlines():
             _parse_frame(text, event.frames)
     else:
