@@ -67,7 +67,9 @@ def _notes_on_data(
 ) -> list[str]:
     # Another platform rounds differently, so there other floats count only if they give another loss.
     is_same_platform = bool(earlier) and earlier[-1].platform == now.platform
-    floats_count = is_same_platform or (loss is not None and loss.differs and not loss.is_same_batch)
+    # It may also draw other dropout masks, so a random loss proves nothing.
+    is_proven = loss is not None and loss.differs and not (loss.is_same_batch or loss.is_random)
+    floats_count = is_same_platform or is_proven
     new = now.columns | now.float_columns if floats_count else now.columns
     # A column that training fills is as it was at first again, in a new process.
     olds = [each.columns | each.float_columns for each in (*earlier[:1], *earlier[-1:])]
