@@ -16,7 +16,9 @@ from batchscope.session.monitoring.finding_monitor import FindingMonitor
 from batchscope.session.monitoring.layer_monitor import LayerMonitor
 from batchscope.session.monitoring.layer_step import LayerStep
 from batchscope.session.session import Session
+from batchscope.store import journal
 from batchscope.store.journal import StepDetails
+from batchscope.watching import loop
 from batchscope.watching.gradient_probe import GradientProbe
 from batchscope.watching.loop import WatchedLoop
 from batchscope.watching.loop_observer import LoopObserver
@@ -43,8 +45,10 @@ _MONITORING = [
 # From the loss's graph to the journal's line.
 _RECORDING_LOSSES = [
     (loss_accumulator, "losses_by_sample"),
+    (loss_accumulator, "read_predictions"),
     (WatchedLoop, "_before_backward"),
-    (StepDetails, "_losses_text"),
+    (StepDetails, "completed"),
+    (journal, "_base64"),
 ]
 _READS = {
     torch.Tensor: "item tolist numpy cpu equal allclose __bool__ __float__ __int__ __index__ __array__",
@@ -115,6 +119,14 @@ def shares(setting: Setting) -> Iterator[ResultRow]:
 
 
 def sample_losses(setting: Setting) -> Iterator[ResultRow]:
+    with ExitStack() as patches:
+        for module in loss_accumulator, loop:
+            patches.enter_context(patch.object(module, "read_predictions", lambda *_: None))
+        yield from _recording(setting, "cross entropy")
+    yield from _recording(setting, "cross entropy and prediction")
+
+
+def _recording(setting: Setting, what: str) -> Iterator[ResultRow]:
     rounds, steps = setting.size((5, 3000), (1, 2 * _FIRST_STEPS))
     for driver in DRIVERS:
         added, rest = [], []
@@ -124,7 +136,7 @@ def sample_losses(setting: Setting) -> Iterator[ResultRow]:
             added.append(np.mean(meter.added[_FIRST_STEPS:]))
             rest.append(np.mean(np.diff(meter.ends[_FIRST_STEPS:])) - added[-1])
         yield ResultRow(
-            f"Recording each sample's cross entropy, in `{driver}` with a 1 ms step",
+            f"Recording each sample's {what}, in `{driver}` with a 1 ms step",
             figure(added, "µs", 1e6),
             f"The rest of a step {figure(rest, 'ms', 1000)}",
             list(100 * np.divide(added, rest)),
