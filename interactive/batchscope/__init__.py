@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from . import callbacks as callbacks
     from . import demo as demo
     from . import detection as detection
+    from . import loggers as loggers
     from . import sequence as sequence
     from .checking import check as check
     from .data.stages import Context as Context
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .logs.explanation import explain as explain
     from .models import load_model as load_model
     from .session.compare import compare as compare
+    from .session.hooks import Hook as Hook
     from .session.saved_run import open_run as open_run
     from .store.folder import RunFolderError as RunFolderError
     from .task import schedules as schedules

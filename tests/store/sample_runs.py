@@ -136,6 +136,26 @@ def _watch(folder):
     return run
 
 
+def watch_with_checkpoints(folder, stop_at=None):
+    """The loop of `formats/2-watched-with-checkpoints`, which was interrupted at step 4."""
+    model, loader = network(), DataLoader(points(12), batch_size=4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+    state = {"scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5), "seen": np.zeros(1)}
+    with bs.watch(model, loader, folder, resume=True, checkpoint=state, layers_every=0) as run:
+        for _ in run.epochs(3):
+            for batch in run.batches():
+                if run.step == stop_at:
+                    raise KeyboardInterrupt
+                loss = squared_error(model, batch).mean() / (1 + state["seen"].item())
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                state["seen"] += 1 / 1024
+                run.log(loss=loss)
+            state["scheduler"].step()
+    return run
+
+
 def predictions(name, folder):
     """What the saved model gives for fixed inputs, as numbers. A watched loop has saved no model."""
     if name == "watched":

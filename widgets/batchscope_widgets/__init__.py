@@ -8,7 +8,7 @@ from batchscope.utils.lazy import exports
 from batchscope.utils.messages import kernel
 
 if TYPE_CHECKING:  # these are imported at first use, since matplotlib loads slowly
-    from .figure import Plot, overlay, plot  # noqa: F401
+    from .figure import Plot, overlay, plot, plot_range_test  # noqa: F401
     from .layer_figure import plot_layers  # noqa: F401
     from .progress_bars import progress  # noqa: F401
     from .report import comparison_html, report_html  # noqa: F401

@@ -7,6 +7,7 @@ import numpy as np
 from batchscope.session.base_run import BaseRun
 from batchscope.session.progress import EPOCH
 from batchscope.session.summary import scores_of
+from batchscope.store.events import BranchEvent
 from batchscope.store.history import Series
 
 from .assets import Json
@@ -24,6 +25,13 @@ def compared_names(runs: Mapping[str, BaseRun]) -> list[str]:
     return ["loss", *dict.fromkeys(scores)]
 
 
+def first_step_of(run: BaseRun, runs: Mapping[str, BaseRun]) -> int:
+    """Returns the step from which a run is drawn: for a branch beside its parent, their last in common."""
+    branch = run._journal.latest(BranchEvent)
+    has_parent = branch and any(each._folder.claimed.get("id") == branch.parent_id for each in runs.values())
+    return max(branch.step - 1, 0) if branch and has_parent else 0
+
+
 def version_of(runs: Mapping[str, BaseRun]) -> object:
     """Returns a value that changes whenever one of the runs does."""
     return [(run.state, run.step, exhibits_version(run), scores_of(run)) for run in runs.values()]
@@ -38,7 +46,7 @@ def compared_curves(runs: Mapping[str, BaseRun]) -> list[Json]:
     for number, (label, run) in enumerate(runs.items()):
         axes = RunAxes(run)
         for name in names:
-            series, is_loss = run.history.between(name, 0), name == "loss"
+            series, is_loss = run.history.between(name, first_step_of(run, runs)), name == "loss"
             curve = Curve(label, "loss" if is_loss else f"scores/{name}", colour_of(number), is_loss)
             stride = len(series) // _MAX_POINTS + 1
             means = _points(axes, bucket_means(series, stride)) if is_loss and stride > 1 else None

@@ -50,6 +50,7 @@ class Controls:
             "controls": bool(can and can.resume),
             "canDismiss": can is not None,
             "isDriven": bool(can and can.skip),
+            "setsLr": bool(can and can.set_lr),
             "toggle": "Pause" if goes_on else "Start" if state == "ready" else "Resume",
             "canToggle": state not in ("finished", "faulted"),
             "canStep": state not in ("finished", "faulted") and not goes_on,

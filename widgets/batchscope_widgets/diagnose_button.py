@@ -1,18 +1,14 @@
 """What the dashboard's Diagnose button does: `run.diagnose()`, with its progress and a way to stop it."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 
 from batchscope.session.base_run import BaseRun
 from batchscope.utils.messages import error_text
 
 from .assets import Json
 from .main_thread import callbacks, interrupt_calls
-from .outputs import progress_text
 from .progress_bars import redirect_progress
-
-_POLL_SECONDS = 0.1
 
 
 class DiagnoseButton:
@@ -43,7 +39,7 @@ class DiagnoseButton:
             with (
                 callbacks.model_in_use(),
                 interrupt_calls(self.stop),
-                redirect_progress(lambda *bar: self._follow(poll, *bar)),
+                redirect_progress(partial(self._follow, poll)),
             ):
                 poll()
                 self._report = report_payload(self._run.diagnose())
@@ -63,20 +59,8 @@ class DiagnoseButton:
     def close(self) -> None:
         self._report, self._note = None, ""
 
-    @contextmanager
-    def _follow(
-        self, poll: Callable[[], None], doing: str, total: int, unit: str
-    ) -> Iterator[Callable[[int], object]]:
-        done, due = 0, 0.0
-
-        def advance(count: int) -> None:
-            nonlocal done, due
-            done += count
-            if time.monotonic() >= due:
-                self._progress = progress_text(doing, done, total, unit)
-                poll()
-                due = time.monotonic() + _POLL_SECONDS
-            if self._should_stop:
-                raise KeyboardInterrupt
-
-        yield advance
+    def _follow(self, poll: Callable[[], None], progress: str) -> None:
+        self._progress = progress
+        poll()
+        if self._should_stop:
+            raise KeyboardInterrupt

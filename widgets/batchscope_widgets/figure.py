@@ -18,7 +18,7 @@ from batchscope.store.history import History, Series
 from batchscope.utils.messages import shortened
 from batchscope.values.drawing import write
 
-from .compared_curves import AXES, RunAxes, compared_names
+from .compared_curves import AXES, RunAxes, compared_names, first_step_of
 from .curves import Curve, bucket_means, colour_of, curves_of, downsample
 
 # The marker, the colour and the name in the legend of each kind of mark, as in `static/chart_marks.js`.
@@ -112,13 +112,31 @@ def overlay(runs: Mapping[str, BaseRun], by: str = "step") -> Plot:
     for place, name in enumerate(names, 1):
         axes, lines = figure.add_subplot(rows, columns, place), {}
         for number, (label, run) in enumerate(runs.items()):
-            series = run.history.between(name, 0)
+            series = run.history.between(name, first_step_of(run, runs))
             series = Series(run_axes[label].positions(series.steps, by), series.values)
             lines[label] = _plot_series(axes, Curve(name, name, colour_of(number), name == "loss"), series)
         write(axes.set_title("", loc="left"), name)
         _style_axes(axes, AXES[by])
         if name == "loss":
             _add_legend(axes, lines)
+    return figure
+
+
+def plot_range_test(test: Any) -> Plot:
+    """Plots the loss of `run.find_lr()` against the learning rate."""
+    figure = Plot(figsize=(7, 3), dpi=100, layout="constrained")
+    axes = figure.add_subplot()
+    _style_axes(axes, "learning rate")
+    axes.set_title("Loss", loc="left", fontsize=10)
+    axes.semilogx(test.lrs, test.losses, color=colour_of(0), linewidth=0.8, alpha=0.3)
+    axes.semilogx(test.lrs, test.smoothed, color=colour_of(0), linewidth=1.4)
+    # The losses that have diverged would flatten the rest.
+    kept = test.losses[: max(int(test.smoothed.argmin()) + 1, len(test.losses) // 2)]
+    span = np.ptp(kept) or 1.0
+    axes.set_ylim(test.losses.min() - 0.05 * span, kept.max() + 0.3 * span)
+    if test.suggestion:
+        axes.axvline(test.suggestion, color=colour_of(1), label=f"suggestion: {test.suggestion:g}")
+        axes.legend(fontsize=8, loc="lower left")
     return figure
 
 

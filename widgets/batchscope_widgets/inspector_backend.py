@@ -18,6 +18,7 @@ from batchscope.utils.sample_ref import SampleRef
 from . import payloads
 from .assets import Json
 from .layer_maps import OVERVIEW, layers_payload, layers_summary
+from .progress_bars import redirect_progress
 from .status import image_url
 
 STEP_TABS = ("batch", "shapes", "reader")
@@ -79,8 +80,11 @@ class InspectorBackend:
     def _on_newest(self) -> int:
         return self._replay().newest
 
-    def _on_batch(self, step: int | None, part: int, **paging: Any) -> Json:
-        self._samples = Batch(self._replay(), step, part)
+    def _replay_with(self, weights: str, step: int | None) -> Replay:
+        return self._replay()
+
+    def _on_batch(self, step: int | None, part: int, weights: str = "current", **paging: Any) -> Json:
+        self._samples = Batch(self._replay_with(weights, step), step, part)
         return self._on_page(**paging)
 
     def _on_page(self, page: int = 0, by_loss: bool = True, with_losses: bool = False) -> Json:
@@ -91,8 +95,8 @@ class InspectorBackend:
             raise ValueError("Only training samples have a history.")
         return payloads.history(*read_records(self._replay(), sample["index"]).of_sample(sample["index"]))
 
-    def _on_shapes(self, step: int | None, part: int, **details: Any) -> Json:
-        replay = self._replay()
+    def _on_shapes(self, step: int | None, part: int, weights: str = "current", **details: Any) -> Json:
+        replay = self._replay_with(weights, step)
         self._trace = shapes_of(replay, Batch(replay, step, part))
         return self._on_tree(**details)
 
@@ -156,11 +160,15 @@ class InspectorBackend:
 
 
 class RunBackend(InspectorBackend):
-    """Answers the questions of a run's dashboard."""
+    """Answers the questions of a run's dashboard. `show_progress` gets a replay's progress, as text."""
 
-    def __init__(self, widget: Any, run: BaseRun) -> None:
+    def __init__(self, widget: Any, run: BaseRun, show_progress: Callable[[str], object]) -> None:
         super().__init__(widget, run._replay)
-        self._run, self._layers = run, run.layers
+        self._run, self._layers, self._show_progress = run, run.layers, show_progress
+
+    def _replay_with(self, weights: str, step: int | None) -> Replay:
+        with redirect_progress(self._show_progress):
+            return self._run._replay_with(weights, step)
 
     def _on_answer(self, text: str, which: str = "last") -> Json:
         """Returns the model's prediction for a typed sentence, and says which weights gave it."""

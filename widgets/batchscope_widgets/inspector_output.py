@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from batchscope.diagnosis.learning.range_test import RangeTest
 from batchscope.inspecting.layers import Layers
 from batchscope.session.compare import Comparison
 
@@ -14,7 +15,7 @@ _widget_outputs: list[Any] = []  # they must last as long as their widgets, whic
 
 def show(shown: object) -> None:
     level, is_visible = host.level(), False
-    if level in host.WIDGET_LEVELS:
+    if level in host.WIDGET_LEVELS and not isinstance(shown, RangeTest):
         from .widget_output import WidgetOutput
 
         _widget_outputs.append(WidgetOutput(lambda level: _widget(shown, level), level))
@@ -30,10 +31,9 @@ def _picture(shown: object) -> Bundle:
         from .layer_figure import plot_layers  # matplotlib loads slowly
 
         return image_bundle(plot_layers(shown)._repr_png_() if shown else None)
-    if isinstance(shown, Comparison):
-        from .figure import overlay
-
-        return image_bundle(overlay(shown.runs)._repr_png_())
+    if isinstance(shown, Comparison | RangeTest):
+        figure: Any = shown.plot()
+        return image_bundle(figure._repr_png_())
     return image_bundle(make_image_grid(shown), "jpeg")
 
 

@@ -176,9 +176,10 @@ class NotebookView(View):
             "follows": not run._is_live,
             "isBlocked": is_blocked,
             "inspects": task is not None,
+            "replays": buttons["isDriven"],
             "answers": task is not None and task._takes_text,
             "refusal": self._controls.refusal,
-            "hint": self._hint(is_blocked, has_checkpoint=buttons["isDriven"]),
+            "hint": self._hint(is_blocked, has_checkpoint=run._has_checkpoints),
         }
 
     def _hint(self, is_blocked: bool, has_checkpoint: bool) -> str:
@@ -224,7 +225,8 @@ class NotebookView(View):
         """The inspectors of the canvas dashboard. Plain widgets have their own."""
         from .inspector_backend import RunBackend
 
-        return RunBackend(self._dashboards["canvas"], self._run)
+        canvas = self._dashboards["canvas"]
+        return RunBackend(canvas, self._run, lambda text: canvas.send({"progress": text}))
 
     def _on_message(self, message: Json) -> None:
         if "question" in message:

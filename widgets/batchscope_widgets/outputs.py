@@ -5,7 +5,6 @@ nbval compares text and ignores pictures and widgets. So that a notebook saved a
 """
 
 import base64
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,7 +17,6 @@ Bundle = dict[str, Any]  # content by MIME type
 
 _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
 BLANK: Bundle = {"image/png": _PIXEL}
-_PROGRESS_SECONDS = 1.0
 
 
 def text_bundle(text: str) -> Bundle:
@@ -50,27 +48,16 @@ class Output:
             self._handle.update(bundle, raw=True, metadata=self._metadata)
 
 
-def progress_text(doing: str, done: int, total: int, unit: str) -> str:
-    return f"{doing}: {done:,} of {total:,} {unit}"
-
-
 @contextmanager
-def progress_line(doing: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
-    """Shows progress as a line of text, and yields the function that advances it.
+def passing_text() -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows a text in place of the one before. Nothing is left behind."""
+    output = Output()
 
-    The line appears only if the work takes a while, and leaves nothing behind.
-    """
-    line, done, is_watched = Output(), 0, not host.is_unattended()
-    show, due = line.add, time.monotonic() + _PROGRESS_SECONDS
-
-    def advance(count: int) -> None:
-        nonlocal done, due, show
-        done += count
-        if is_watched and time.monotonic() >= due:
-            show(text_bundle(progress_text(doing, done, total, unit)))
-            show, due = line.replace, time.monotonic() + _PROGRESS_SECONDS
+    def show(text: str) -> None:
+        if not host.is_unattended():
+            (output.replace if output.shown else output.add)(text_bundle(text))
 
     try:
-        yield advance
+        yield show
     finally:
-        line.replace(BLANK)
+        output.replace(BLANK)

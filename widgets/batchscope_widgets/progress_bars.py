@@ -1,32 +1,59 @@
 """Chooses where the progress of a long call shows: in a terminal, in a cell, or in a widget that began it."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 from batchscope.utils.messages import kernel
 
-Bar = AbstractContextManager[Callable[[int], object]]
+Advance = Callable[[int], object]
 
-_redirected = ContextVar[Callable[[str, int, str], Bar] | None]("redirected", default=None)
+_WIDGET_SECONDS = 0.1
+
+_redirected = ContextVar[Callable[[str], object] | None]("redirected", default=None)
 
 
-def progress(doing: str, total: int, unit: str = "samples") -> Bar:
+def progress(doing: str, total: int, unit: str = "samples") -> AbstractContextManager[Advance]:
     """Shows a progress bar if the work takes a while, and gives the function that advances it."""
     if show := _redirected.get():
-        return show(doing, total, unit)
+        return nullcontext(_counter(doing, total, unit, show, 0, _WIDGET_SECONDS))
     if kernel() is None:
-        from .terminal import progress_line
-    else:
-        from .outputs import progress_line
-    return progress_line(doing, total, unit)
+        from .terminal import progress_bar
+
+        return progress_bar(doing, total, unit)
+    return _progress_line(doing, total, unit)
 
 
 @contextmanager
-def redirect_progress(show: Callable[[str, int, str], Bar]) -> Iterator[None]:
-    """Has `show` take the place of `progress`, since a button has no cell to show it in."""
+def redirect_progress(show: Callable[[str], object]) -> Iterator[None]:
+    """Hands all progress to `show` as a line of text, since a button has no cell to show it in."""
     token = _redirected.set(show)
     try:
         yield
     finally:
         _redirected.reset(token)
+
+
+@contextmanager
+def _progress_line(doing: str, total: int, unit: str) -> Iterator[Advance]:
+    from .outputs import passing_text
+
+    with passing_text() as show:
+        yield _counter(doing, total, unit, show, 1, 1)
+
+
+def _counter(
+    doing: str, total: int, unit: str, show: Callable[[str], object], delay: float, gap: float
+) -> Advance:
+    """Returns a function that counts, and shows the count after `delay` seconds and then every `gap`."""
+    done, due = 0, time.monotonic() + delay
+
+    def advance(count: int) -> None:
+        nonlocal done, due
+        done += count
+        if time.monotonic() >= due:
+            show(f"{doing}: {done:,} of {total:,} {unit}")
+            due = time.monotonic() + gap
+
+    return advance

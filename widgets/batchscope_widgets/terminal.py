@@ -112,7 +112,7 @@ class TerminalView(View):
 
 
 @contextmanager
-def progress_line(doing: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+def progress_bar(doing: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
     """Shows a bar, and yields the function that advances it.
 
     The bar appears only if the work takes a while, and leaves nothing behind.

@@ -1,13 +1,15 @@
 """The base class of the callbacks, which opens and closes a watched loop for each training."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from ..session.arguments import check_skipping
+from ..session.hooks import checked_hooks
 from ..session.monitoring.layer_monitor import Interval, check_interval
 from ..store.folder import PathLike
 from ..utils.fault import TrainingError
@@ -27,7 +29,10 @@ class WatchCallback:
         findings: bool,
         tokenizer: Any,
         show: Callable[[Any], Any] | None,
+        on_fault: str,
+        hooks: Iterable[Any],
     ) -> None:
+        check_skipping(on_fault, None)
         check_interval(layers_every)
         if tokenizer is not None:
             check_tokenizer(tokenizer)
@@ -37,6 +42,8 @@ class WatchCallback:
             "findings": findings,
             "tokenizer": tokenizer,
             "show": show,
+            "on_fault": on_fault,
+            "hooks": checked_hooks(hooks),
         }
         self.run: Watch | None = None
 
@@ -67,7 +74,7 @@ class WatchCallback:
             vars(error)["_render_traceback_"] = diagnosed._render_traceback_
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "run": None, "_options": {**self._options, "show": None}}
+        return {**vars(self), "run": None, "_options": {**self._options, "show": None, "hooks": []}}
 
 
 @contextmanager

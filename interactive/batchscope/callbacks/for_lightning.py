@@ -3,7 +3,7 @@
 import inspect
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -29,8 +29,10 @@ class Lightning(WatchCallback, Callback):
         findings: bool = True,
         tokenizer: Any = None,
         show: Callable[[Any], Any] | None = None,
+        on_fault: str = "pause",
+        hooks: Iterable[Any] = (),
     ) -> None:
-        super().__init__(folder, layers_every, findings, tokenizer, show)
+        super().__init__(folder, layers_every, findings, tokenizer, show, on_fault, hooks)
         self._patches = ExitStack()
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:

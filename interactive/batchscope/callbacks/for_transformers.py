@@ -1,7 +1,7 @@
 """`bs.watch` as a callback of the Hugging Face `Trainer`."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any
 
@@ -31,10 +31,11 @@ class Transformers(WatchCallback, TrainerCallback):
         findings: bool = True,
         tokenizer: Any = None,
         show: Callable[[Any], Any] | None = None,
+        on_fault: str = "pause",
+        hooks: Iterable[Any] = (),
     ) -> None:
-        super().__init__(
-            folder, layers_every, findings, _tokenizer_of(trainer) if tokenizer is None else tokenizer, show
-        )
+        tokenizer = _tokenizer_of(trainer) if tokenizer is None else tokenizer
+        super().__init__(folder, layers_every, findings, tokenizer, show, on_fault, hooks)
         self._trainer, train = trainer, trainer.train
         trainer.pop_callback(Transformers)  # from a cell that is being run again
 

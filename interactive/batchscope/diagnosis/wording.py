@@ -353,6 +353,10 @@ class Action(Kind):
     FILLED_BATCH = "skips left it so short: from here on, such a batch is filled up to {size}"
     TRAIN = "then run.train() carries on"
     SKIP_PREFLIGHT = "then run.train(); or give Run preflight=False"
+    RUN_AGAIN = (
+        "after {has_options:that, or once the cause is fixed|fixing the cause}, run the loop again with "
+        "resume=True, and it carries on from step {step:,}"
+    )
     RETRY = (
         "after {has_options:that, or once the cause is fixed|fixing the cause}, "
         "run.train() carries on{has_crashed:| from this step}"

@@ -18,7 +18,7 @@ from ..values.fields import parts_of
 from ..values.token_rows import TokenRow, token_row
 from ..values.token_view import Predicted
 from .inspector import Inspector
-from .losses import CURRENT_WEIGHTS_NOTE, loses_the_order, sample_losses
+from .losses import computed_again, loses_the_order, sample_losses
 from .rows import BatchRows
 from .tokens import TokenPass
 
@@ -101,7 +101,7 @@ class Batch(Inspector):
             sources = [self._reader.sample_ref(index) for _, index in self._rebuilt.read_errors]
             on = f" on {listed(sources, 3)}" if sources else ""
             lines.append(f"The stage {error.stage} fails{on}: {error_text(error.__cause__)}")
-        return tuple(lines)
+        return tuple(filter(None, [*lines, self._replay.weights_warning]))
 
     @property
     def about_losses(self) -> str:
@@ -111,7 +111,7 @@ class Batch(Inspector):
             return f"{self._why_not_recorded} The losses can't be computed again, since {SHARDED}."
         means = "Each is the mean of its trained tokens'." if self._token_rows else ""
         return " ".join(
-            filter(None, [CURRENT_WEIGHTS_NOTE, self._why_not_recorded, means, self._replay.caveat])
+            filter(None, [computed_again(self._replay), self._why_not_recorded, means, self._replay.caveat])
         )
 
     def _text(self) -> str:

@@ -13,7 +13,7 @@ from ..utils.messages import counted, listed, table
 from ..values.depiction import Depiction
 from ..values.token_view import Predicted
 from .inspector import Inspector
-from .losses import CURRENT_WEIGHTS_NOTE, sample_losses
+from .losses import computed_again, sample_losses
 from .rows import BatchRows
 from .tokens import TokenPass
 
@@ -23,7 +23,7 @@ class Ranking(Inspector):
 
     def __init__(self, replay: Replay, count: int | None, split: str) -> None:
         self._replay, self._reader = replay, replay.plain_reader(split)
-        self.about_losses = f"{CURRENT_WEIGHTS_NOTE} {replay.caveat}".rstrip()
+        self.about_losses = f"{computed_again(replay)} {replay.caveat}".rstrip()
         size, found = len(self._reader.dataset), dict[int, float]()
         with replay.hold_model(), views().progress("Ranking", size) as advance:
             for spec in sequential_specs(size, replay.samples_per_pass):

@@ -13,7 +13,9 @@ from ..task.sample_losses import losses_by_sample
 from ..utils.errors import try_user_code
 from .rows import BatchRows
 
-CURRENT_WEIGHTS_NOTE = "Losses are computed again, with the current weights."
+
+def computed_again(replay: Replay) -> str:
+    return f"Losses are computed again, with {replay.weights_name}."
 
 
 def sample_losses(

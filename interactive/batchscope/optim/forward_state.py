@@ -105,7 +105,16 @@ class ForwardState:
             buffers[name] = tensor  # a forward pass may have replaced it
         for group in self._groups:
             for live, copy in zip(group.live, group.copies, strict=True):
-                assign(live, copy)
+                # Through `data`, or a graph that is yet to go backward would refuse its buffers.
+                assign(live.data if live.shape == copy.shape else live, copy)
+
+    def copies(self) -> dict[int, Tensor]:
+        """Returns the copy of each buffer, by the id of the tensor that is now in its place."""
+        taken = {
+            id(live): copy for each in self._groups for live, copy in zip(each.live, each.copies, strict=True)
+        }
+        pairs = zip(self._slots, self._tensors, strict=False)
+        return {id(held[name]): taken[id(old)].clone() for (held, name), old in pairs if id(old) in taken}
 
     @torch.no_grad()
     def restore_if(self, flag: Tensor) -> None:

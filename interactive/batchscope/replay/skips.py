@@ -16,10 +16,10 @@ _step_of = itemgetter(0)
 
 
 class Skips:
-    """Finds the samples of a journal's skip events in a task's datasets as they are now."""
+    """Finds the samples of a journal's skip events in the datasets as they are now."""
 
-    def __init__(self, task: Task) -> None:
-        self._lookups = {"train": SampleLookup(task.train), "val": SampleLookup(task.val)}
+    def __init__(self, train: Any, val: Any = None) -> None:
+        self._lookups = {"train": SampleLookup(train), "val": SampleLookup(val)}
         self._skips: dict[str, list[tuple[int, int]]] = {"train": [], "val": []}  # steps and indices
         self._latest: dict[str, frozenset[int]] = {}  # by split
         self._latest_count: dict[str, int] = {}
@@ -36,7 +36,7 @@ class Skips:
         return self._latest[split]
 
     def _add(self, event: SkipEvent) -> None:
-        for sample in event.samples:
+        for sample in () if event.batches else event.samples:
             if (index := self._lookups[sample.split].find(sample.source, sample.index)) is not None:
                 insort(self._skips[sample.split], (event.step, index))
         self._events_seen += 1

@@ -40,9 +40,10 @@ def replay_from_folder(task: Task, folder: RunFolder, journal: Callable[[], Jour
     sampler = sampler_for(task, settings["batch_size"] or 1, settings["seed"], journal(), size)
     if sampler.size != size:
         raise RunFolderError(f"The run has {size:,} training samples, but this task has {len(task.train):,}.")
+    weights = newest_weights(folder, task.model)
     if settings.get("watched"):
-        return _replay(task, RecordedSteps(sampler, journal), make_reader=loader_reader)
-    return _replay(task, SeededSteps(sampler, journal, task), weights=newest_weights(folder, task.model))
+        return _replay(task, RecordedSteps(sampler, journal), weights=weights, make_reader=loader_reader)
+    return _replay(task, SeededSteps(sampler, journal, task), weights=weights)
 
 
 def newest_weights(folder: RunFolder, model: nn.Module) -> Callable[[], Weights | None]:

@@ -88,7 +88,7 @@ class SeededSteps(_JournalSteps):
 
     def __init__(self, sampler: StepSampler, journal: Callable[[], Journal], task: Task) -> None:
         super().__init__(sampler, journal)
-        self._skips, self._decisions = Skips(task), Decisions(task)
+        self._skips, self._decisions = Skips(task.train, task.val), Decisions(task)
 
     @property
     def count(self) -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..store.journal import Journal
 from ..task.spans import positive
 from ..utils.display import views
 from ..utils.fault import Fault
-from ..utils.messages import warn
+from ..utils.messages import listed, one_of, warn
 from ..utils.model_lock import HoldsARun, all_model_locks
 from ..utils.sample_ref import SampleRef
 from .progress import BEST, Progress, course_of, progress_of
@@ -36,6 +37,7 @@ if TYPE_CHECKING:  # these import torch or matplotlib, which `batchscope status`
     from ..inspecting.shape_inspector import Trace
     from ..labels.issues import LabelIssues
     from ..replay.replay import Replay
+    from ..task.layers import Weights
     from ..task.task import Task
     from ..values.depiction import Depiction
 
@@ -48,6 +50,7 @@ class BaseRun(HoldsARun, ABC):
     def __init__(self, folder: RunFolder, settings: Mapping[str, Any]) -> None:
         self._folder, self._settings = folder, settings
         self._saved_best: tuple[list[int], int | None] = [], None
+        self._past_weights: tuple[object, Weights, str] | None = None  # the last that were asked for
 
     @property
     @abstractmethod
@@ -139,17 +142,22 @@ class BaseRun(HoldsARun, ABC):
                 self._replay, self._training_record(), self.findings, self._dismissed, seconds
             )
 
-    def batch(self, step: int | None = None, part: int = 0) -> "Batch":
-        """Rebuilds a step's batch, or the newest. It warns if that is not the batch that trained."""
+    def batch(self, step: int | None = None, part: int = 0, *, weights: str = "current") -> "Batch":
+        """Rebuilds a step's batch, or the newest. It warns if that is not the batch that trained.
+
+        Args:
+            weights: Those with which the model is run: the "current" ones, or those that it had at that
+                "step". For a step without a checkpoint, a `Run` gets them by replay.
+        """
         from ..inspecting.batch import Batch
 
-        return _with_warnings(Batch(self._replay(), step, part))
+        return _with_warnings(Batch(self._replay_with(weights, step), step, part))
 
-    def shapes(self, step: int | None = None, part: int = 0) -> "Trace":
-        """Traces a step's batch through the model and the loss, with the current weights."""
+    def shapes(self, step: int | None = None, part: int = 0, *, weights: str = "current") -> "Trace":
+        """Traces a step's batch through the model and the loss. The arguments are as for `batch`."""
         from ..inspecting.shape_inspector import shapes_of
 
-        batch = self.batch(step, part)
+        batch = self.batch(step, part, weights=weights)
         return shapes_of(batch._replay, batch)
 
     def reader(self, step: int | None = None, sample: "int | SampleRef | None" = None) -> "ReaderDebugger":
@@ -217,6 +225,28 @@ class BaseRun(HoldsARun, ABC):
     def _dismissed(self) -> set[str]:
         return {event.kind for event in self._journal.of_kind(DismissEvent)}
 
+    def _replay_with(self, weights: str, step: int | None) -> "Replay":
+        """Returns a replay that has the "current" weights, or those of that "step"."""
+        replay = self._replay()
+        if one_of(weights, ("current", "step"), "`weights`") == "current":
+            return replay
+        key = replay.checked(step), len(self.history.rewinds)
+        if self._past_weights is None or self._past_weights[0] != key:
+            self._past_weights = key, *self._weights_at(key[0])
+        _, found, mismatch = self._past_weights
+        named = f"the weights of step {key[0]:,}"
+        return replace(replay, weights=lambda: found, weights_name=named, weights_warning=mismatch)
+
+    def _weights_at(self, step: int) -> tuple["Weights", str]:
+        """Returns the weights with which a step began, and a warning if they are not exactly those."""
+        checkpoints = self._folder.checkpoints
+        if (saved := checkpoints.load(step)) is None:
+            steps = listed([f"{each:,}" for each in checkpoints.steps()], 12) or "none"
+            raise ValueError(
+                f"Step {step:,} has no checkpoint, and only an open Run can replay to it. There are: {steps}."
+            )
+        return saved["model"], ""
+
     def _decide(self, decisions: Iterable[DecisionEvent]) -> None:
         raise RunFolderError("A run from bs.open_run is read-only. To decide on labels, resume it as a Run.")
 
@@ -231,7 +261,7 @@ class BaseRun(HoldsARun, ABC):
 
     @property
     def _model_description(self) -> dict[str, Any]:
-        return (self._folder.checkpoints.newest() or {}).get("task", {})
+        return self._folder.checkpoints.description()
 
     @property
     def _best_step(self) -> int | None:
@@ -247,6 +277,10 @@ class BaseRun(HoldsARun, ABC):
     def _closed_reason(self) -> str:
         """Why a run that is not finished can train no more, or "" if it can."""
         return ""
+
+    @property
+    def _has_checkpoints(self) -> bool:
+        return True
 
     @property
     def _caveats(self) -> list[str]:

@@ -34,19 +34,22 @@ class Checkpointer:
     def restart_timer(self) -> None:
         self._last = time.monotonic()
 
-    def is_due(self, step: int) -> bool:
+    def is_due(self, step: int, since: int | None = None) -> bool:
+        """Tells whether to save now. `since` is the step at which that was last asked."""
         if self.saved_step in (None, step):
             return self.saved_step is None
         unsaved = time.monotonic() - self._last
         affordable = self._options.every is not None or self.seconds <= unsaved * _MOST_OF_THE_TIME
-        return unsaved >= self._options.minutes * 60 or (step % self._every == 0 and affordable)
+        is_time = step // self._every > (step - 1 if since is None else since) // self._every
+        return unsaved >= self._options.minutes * 60 or (is_time and affordable)
 
-    def save(self, wait: bool = True) -> None:
-        """Saves the current step. Without `wait`, this thread only copies the state, and another writes."""
+    def save(self, wait: bool = True, step: int | None = None) -> None:
+        """Saves a step, or the current one. Without `wait`, this thread only copies, and another writes."""
+        step = self._session.step if step is None else step
         self._session.enter(Phase.SAVING)
         if self._session.folder.writes:
-            self._write(self._session.step, wait)
-        self.saved_step = self._session.step
+            self._write(step, wait)
+        self.saved_step = step
 
     def raise_if_failed(self) -> None:
         """Raises the error of a write in the background, if there was one."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..store.events import DescriptionEvent
+from ..store.events import BranchEvent, DescriptionEvent
 from ..utils.display import views
 from ..utils.messages import shortened, table
 from .base_run import BaseRun
@@ -66,6 +66,10 @@ class Comparison:
         """Returns the table, with the runs' states and scores as they are now."""
         runs, best = self.runs.values(), self._best()
         rows = [["", *self.runs], ["state", *(f"{run.state} at {run.step:,}" for run in runs)]]
+        if any(branches := [run._journal.latest(BranchEvent) for run in runs]):
+            rows.append(
+                ["branch of", *(_cell(each and f"{each.parent}, at {each.step:,}") for each in branches)]
+            )
         rows.append([f"loss, last {_LAST_STEPS} steps", *map(_last_loss, runs)])
         for name, values in _by_name({name: scores_of(run) for name, run in self.runs.items()}).items():
             rows.append([f"{name}, last", *map(_cell, values.values())])

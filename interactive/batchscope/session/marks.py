@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..store.events import FaultEvent, SkipEvent
+from ..store.events import BranchEvent, FaultEvent, SkipEvent
 from ..utils.messages import listed, shortened
 from .base_run import BaseRun
 
@@ -50,5 +50,7 @@ def _changes(run: BaseRun) -> Iterator[Mark]:
                 yield Mark(step, "change", f"{title} set to {value[0]:.4g}" if value else f"{title} set back")
             elif step and value != earlier:  # at step 0 it is what the run began with
                 yield Mark(step, "change", f"{title} set to {value}")
+    for branch in run._journal.of_kind(BranchEvent):
+        yield Mark(branch.step, "change", shortened(f"branched from {branch.parent}", _LONGEST))
     for skip in run._journal.of_kind(SkipEvent)[-_MOST_OF_A_KIND:]:
         yield Mark(skip.step, "change", shortened(f"skipping {listed(skip.samples, 2)}", _LONGEST))

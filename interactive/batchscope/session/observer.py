@@ -26,6 +26,7 @@ class StepRecord:
     wait_seconds: float
     step_seconds: float
     predictions: Sequence[Any] = ()  # each micro-batch's `Predictions`, or `None`
+    has_rivals: bool = False  # several optimizers each have their own passes, as in a GAN
 
 
 class Observer:

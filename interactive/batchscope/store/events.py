@@ -89,11 +89,12 @@ class DismissEvent(Event):
 
 @dataclass
 class SkipEvent(Event):
-    """These samples are left out from `step` on."""
+    """These samples are left out from `step` on. Rows of a watched stream go with their whole `batches`."""
 
     step: int
     samples: tuple[SampleRef, ...]
     places: tuple[int | None, ...] = ()
+    batches: tuple[int, ...] = ()  # checksums
 
 
 @dataclass
@@ -134,12 +135,25 @@ class DescriptionEvent(Event):
     layers: dict[str, str]
 
 
+@dataclass
+class BranchEvent(Event):
+    """The run's steps before `step` are those of another run, given by its folder's name and its id."""
+
+    step: int
+    parent: str
+    parent_id: str
+
+
 _NAMES = {kind: kind.__name__.removesuffix("Event").lower() for kind in Event.__subclasses__()}
 _KINDS = {name: kind for kind, name in _NAMES.items()}
 
 
 def encode(event: Event) -> bytes:
-    given = {name: value for name, value in asdict(event).items() if value or name not in ("table", "lethal")}
+    given = {
+        name: value
+        for name, value in asdict(event).items()
+        if value or name not in ("table", "lethal", "batches")
+    }
     return json.dumps({"event": _NAMES[type(event)], **given}).encode() + b"\n"
 
 
@@ -153,7 +167,7 @@ def _build(kind: Any, record: dict[str, Any]) -> Any:
     def value_of(name: str, value: Any) -> Any:
         if name in ("samples", "suspects", "lethal"):
             return tuple(_build(SampleRef, sample) for sample in value)
-        if name in ("notes", "help", "places"):
+        if name in ("notes", "help", "places", "batches"):
             return tuple(value)
         kinds = {"fault": Fault, "sample": SampleRef}
         return _build(kinds[name], value) if name in kinds else value

@@ -7,7 +7,7 @@ import shutil
 import socket
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
@@ -43,7 +43,7 @@ class RunFolder:
 
     def __init__(self, path: Path, writes: bool = True, locks: bool = True) -> None:
         self.writes, self._locks, self._lock_depth = writes, writes and locks, 0
-        self._record: dict[str, Any] = {}
+        self.claimed: dict[str, Any] = {}  # the run.json of the run that was claimed
         self._identity: str | None = None
         self._seen: object = None  # run.json's inode and time, when its id was last compared
         self.checkpoints = CheckpointFolder(Path(), self.is_ours)
@@ -55,11 +55,11 @@ class RunFolder:
         self.layers = LayerFolder(path / "journal" / "layers")
 
     @classmethod
-    def new(cls) -> "RunFolder":
-        """Creates a folder under `runs`, named after the time."""
-        stamp = time.strftime("%Y%m%d-%H%M%S")
+    def new(cls, name: Path | None = None) -> "RunFolder":
+        """Creates a folder of that name, with a number if it is taken. Left out: the time, under `runs`."""
+        name = name or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
         for number in itertools.count(1):
-            path = Path("runs", stamp if number == 1 else f"{stamp}-{number}")
+            path = name if number == 1 else Path(f"{name}-{number}")
             try:
                 path.mkdir(parents=True)
             except FileExistsError:
@@ -114,8 +114,8 @@ class RunFolder:
 
     def claim(self) -> None:
         """Remembers which run is here, so that `is_ours` can tell if it goes or another takes its place."""
-        self._record = self.settings() if self.holds_a_run() else {}
-        self._identity = self._record.get("id")
+        self.claimed = self.settings() if self.holds_a_run() else {}
+        self._identity = self.claimed.get("id")
 
     def is_ours(self) -> bool:
         """Tells whether the run that was claimed is still at this path."""
@@ -148,20 +148,20 @@ class RunFolder:
                 journal.reopen(self._journal_path)
             else:
                 journal.rewrite(self._journal_path)
-                self._write_settings(self._record)
+                self._write_settings(self.claimed)
             self.release()
         finally:
             for _ in range(depth):
                 self.acquire()
 
-    def create(self, settings: dict[str, Any], journal: Journal) -> None:
+    def create(self, settings: dict[str, Any], write_journal: Callable[[], object]) -> None:
         """Starts a new run here, in place of any that has not trained."""
         import torch
 
         if self.writes:
             for name in (*_CONTENTS, "live"):
                 shutil.rmtree(self.path / name, ignore_errors=True)
-        journal.flush()
+        write_journal()
         self._write_settings(
             {
                 "id": uuid.uuid4().hex,

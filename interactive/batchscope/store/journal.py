@@ -7,10 +7,11 @@ import base64
 import json
 import math
 import os
+import shutil
 import struct
 from binascii import b2a_base64
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -206,19 +207,34 @@ class Journal:
 
     def rewrite(self, path: Path) -> None:
         """Writes all that is in memory anew, at that path. The steps' details were only on the disk."""
-        events, kept = (
-            self.events,
-            {name: self.history.between(name, 0) for name in self._series if name != _DETAILS_AT},
-        )
-        self._start_at(path)
         self.history.drop(_DETAILS_AT)
+        events, rows = self.events, self._rows_before(None)
+        self._start_at(path)
         for event in events:
             self.add(event)
-        for name, series in kept.items():
-            rows = np.empty(len(series), _ROW)
-            rows["step"], rows["series"], rows["value"] = series.steps, self._series[name], series.values
-            self._unwritten[_NUMBERS] += rows.tobytes()
+        self._unwritten[_NUMBERS] += rows
         self.flush()
+
+    def copy_to(self, path: Path, step: int, kept: Iterable[Event]) -> None:
+        """Writes a journal at that path, with those events and the steps before `step`."""
+        self._encode_details()
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _EVENTS).write_bytes(b"".join(map(events.encode, kept)))
+        (path / _NUMBERS).write_bytes(self._rows_before(step))
+        if self._size(_DETAILS) and self._is_ours():
+            shutil.copyfile(self.path / _DETAILS, path / _DETAILS)
+        with (path / _DETAILS).open("ab") as file:
+            file.write(self._unwritten[_DETAILS])
+            if (end := self.history.at(_DETAILS_AT, step)) is not None:
+                file.truncate(int(end))
+
+    def _rows_before(self, step: int | None) -> bytearray:
+        content = bytearray()
+        for name, number in self._series.items():
+            rows = np.empty(len(series := self.history.between(name, 0, step)), _ROW)
+            rows["step"], rows["series"], rows["value"] = series.steps, number, series.values
+            content += rows.tobytes()
+        return content
 
     def add(self, event: Event) -> None:
         self._unwritten[_EVENTS] += events.encode(event)

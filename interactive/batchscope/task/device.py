@@ -1,6 +1,7 @@
 """The device and precision that a run trains with."""
 
 import inspect
+import random
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,16 +11,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..data.rng import preserve_rng, seed_globals
+from ..utils.generators import generator_state, set_generator_state
 from ..utils.messages import one_of, warn
 from ..utils.pytree import tree_map
 from ..utils.resources import resident_memory
 from ..utils.transfers import is_dense_on_the_host, pinned
 
 _AUTOCAST = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+_GLOBAL_GENERATORS = (random, np.random, torch.default_generator)
 _OLDER_GPU = (
     "Choose a newer GPU, such as a T4 on Kaggle. Or install a build that has them, and restart the kernel: "
     'pip install --force-reinstall "torch<2.15" torchvision --index-url https://download.pytorch.org/whl/cu126'
@@ -151,6 +155,17 @@ class Hardware:
         finally:
             for gpu, state in states.items():
                 getattr(torch, gpu.type).set_rng_state(state, gpu)
+
+    def rng_states(self) -> list[Any]:
+        """Returns the states of the global generators: Python's, NumPy's, and torch's for each device."""
+        on_gpus = (getattr(torch, gpu.type).get_rng_state(gpu) for gpu in self._gpus("cuda", "mps"))
+        return [*map(generator_state, _GLOBAL_GENERATORS), *on_gpus]
+
+    def set_rng_states(self, states: list[Any]) -> None:
+        for generator, state in zip(_GLOBAL_GENERATORS, states, strict=False):
+            set_generator_state(generator, state)
+        for gpu, state in zip(self._gpus("cuda", "mps"), states[len(_GLOBAL_GENERATORS) :], strict=False):
+            getattr(torch, gpu.type).set_rng_state(state, gpu)
 
     def _gpus(self, *kinds: str) -> list[torch.device]:
         return [device for device in self.devices if device.type in kinds]

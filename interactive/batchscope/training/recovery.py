@@ -22,6 +22,7 @@ from ..diagnosis.wording import Action, Advice, Evidence
 from ..distributed.process_group import RankError
 from ..replay.replay import Replay
 from ..replay.skips import original_indices
+from ..session.arguments import most_skips
 from ..store.events import Event, FaultEvent
 from ..task.cpu_backup import CpuBackup
 from ..utils.errors import try_user_code
@@ -40,7 +41,6 @@ _KINDS = {
     Phase.SAVING: "storage",
 }
 _PREFLIGHT_SECONDS = 4.0
-_LEAST_SKIPS, _SHARE_OF_SKIPS = 10, 0.05
 
 
 class PreflightError(Exception):
@@ -209,7 +209,7 @@ class Recovery:
             return False
         split = samples[0].split
         skipped, size = state.source.skipped(state.step, split), self._replay().epoch_size(split)
-        most = state.config.most_skipped or min(max(_LEAST_SKIPS, int(size * _SHARE_OF_SKIPS)), size // 2)
+        most = state.config.most_skipped or most_skips(size)
         if len(skipped) + len(samples) > most or skipped.issuperset(sample.index for sample in samples):
             diagnosis.add(Evidence.TOO_MANY_SKIPS(skipped=len(skipped), most=most))
             return False

@@ -20,6 +20,8 @@ from ..distributed.process_group import current_group
 from ..optim.train_step import TrainStep
 from ..replay.replay import Replay
 from ..replay.standalone import replay_from_folder
+from ..session.arguments import checked_lr, options_or_default, samples_to_skip
+from ..session.hooks import checked_hooks
 from ..session.live_run import LiveRun
 from ..session.monitoring.layer_monitor import Interval
 from ..session.progress import Progress
@@ -29,7 +31,7 @@ from ..store.checkpoints import check_which, weights_in
 from ..store.events import ArgumentsEvent, DecisionEvent
 from ..store.folder import PathLike
 from ..task.device import Hardware, warn_of_idle_gpu
-from ..task.layers import cpu_copy
+from ..task.layers import Weights, cpu_copy
 from ..task.options import Checkpoints, Evaluation, MakeOptimizer, Recipe, Updates
 from ..task.schedules import Plateau, Schedule
 from ..task.spans import positive
@@ -38,12 +40,15 @@ from ..utils.display import views
 from ..utils.errors import try_user_code
 from ..utils.heartbeat import Phase
 from ..utils.messages import say
+from ..utils.model_lock import all_model_locks
 from ..utils.sample_ref import SampleRef
 from . import config as checks
 from . import trained_models, validation
+from .branch import BranchPoint
 from .budget import Budget
 from .config import RunConfig
 from .driver import Driver
+from .past_state import past_state
 from .processes.supervisor import Supervisor
 from .run_folder import FolderChoice
 from .settings import fixed_settings
@@ -79,6 +84,7 @@ class Run(LiveRun):
         layers_every: The steps between records of `run.layers()`. "auto" spends under 1% of the time on them,
             and 0 or `None` records none.
         findings: Whether cheap checks look for `run.findings` during training.
+        hooks: Objects that are told of its steps, scores and faults, such as `bs.loggers.MLflow()`.
     """
 
     def __init__(
@@ -111,16 +117,18 @@ class Run(LiveRun):
         tensorboard: bool | PathLike = False,
         layers_every: Interval = "auto",
         findings: bool = True,
+        hooks: Iterable[Any] = (),
     ) -> None:
         checks.check_task(task)
         check_installed(tensorboard)
+        hooks = checked_hooks(hooks)
         choice = FolderChoice(folder, resume)
         choice.build_as_saved(task)
-        minutes, lr, own = checks.checked_minutes(budget_minutes), checks.checked_lr(lr), task.recipe()
+        minutes, lr, own = checks.checked_minutes(budget_minutes), checked_lr(lr), task.recipe()
         recipe = Recipe(
             optimizer=own.optimizer if optimizer is None else optimizer,
             schedule=own.schedule if schedule is None else schedule,
-            updates=checks.options_or_default(updates, Updates, "updates").over(own.updates),
+            updates=options_or_default(updates, Updates, "updates").over(own.updates),
             tuned=own.tuned if tuned is None else tuned,
             compile=own.compile if compile is None else compile,
         )
@@ -130,8 +138,8 @@ class Run(LiveRun):
             workers=workers,
             device=device,
             precision=precision,
-            evaluation=checks.options_or_default(evaluation, Evaluation, "evaluation"),
-            checkpoints=checks.options_or_default(checkpoints, Checkpoints, "checkpoints"),
+            evaluation=options_or_default(evaluation, Evaluation, "evaluation"),
+            checkpoints=options_or_default(checkpoints, Checkpoints, "checkpoints"),
             on_fault=on_fault,
             most_skipped=most_skipped,
             preflight=preflight,
@@ -160,7 +168,7 @@ class Run(LiveRun):
         )
         build = partial(TrainingState, train_step, sampler, config, group, settings)
         self._training = state = choice.open(build, group, settings, arguments)
-        super().__init__(state.session, tensorboard, group.rank == 0)
+        super().__init__(state.session, tensorboard, hooks, group.rank == 0)
         self._driver = Supervisor(state) if processes else Driver(state)
         self._budget = Budget(state.session, state.checkpointer)
         self._budget.set(minutes)
@@ -234,7 +242,7 @@ class Run(LiveRun):
             least_batch: The fewest. A shorter batch borrows the samples that follow it.
             precision, budget_minutes, workers: As for `Run`.
         """
-        state, session, lr = self._training, self._session, checks.checked_lr(lr)
+        state, session, lr = self._training, self._session, checked_lr(lr)
         self._budget.set(checks.checked_minutes(budget_minutes))
         given = {"micro_batch": micro_batch, "least_batch": least_batch}
         sizes = {name: positive(size, name) for name, size in given.items() if size is not None}
@@ -255,15 +263,25 @@ class Run(LiveRun):
             if sizes or epochs or steps:
                 state.loader.drop_prefetched()
 
+    def branch(self, step: int | None = None, **changes: Any) -> "Run":
+        """Returns a new run that starts from a past step, or from this one. This run stays as it is.
+
+        The branch has a copy of the model, and the same batches ahead of it. A step without a checkpoint is
+        reached by replay, and a warning says if that doesn't repeat the recorded losses.
+
+        Args:
+            changes: Any arguments of `Run` but `batch_size` and `seed`, such as `lr`, `epochs` or `folder`.
+        """
+        with all_model_locks(), self._driver.holding():
+            self._driver.raise_if_closed()
+            point = BranchPoint(self._training, self.step if step is None else step, changes)
+            return Run(**point.arguments(), resume=point)  # type: ignore[arg-type]
+
     # After a fault
 
     def skip(self, samples: Iterable[SampleRef | int] | None = None) -> None:
         """Skips the fault's samples, or those given. The next `train()` carries on without them."""
-        fault = self.fault
-        if samples is None and not (fault and fault.samples):
-            why = "No sample is to blame for this fault" if fault else "The run has no fault"
-            raise ValueError(f"{why}, so there is nothing to skip. run.skip(samples) skips those given.")
-        chosen = checks.checked_samples(fault.samples if samples is None and fault else samples, self.task)  # type: ignore[arg-type]
+        chosen = samples_to_skip(samples, self.fault, self.task.train)
         with self._driver.changing():
             self._training.skip(chosen)
             self._session.error = None
@@ -275,7 +293,7 @@ class Run(LiveRun):
             step: Left out: the last good one after a divergence, and otherwise the newest before this step.
             lr: From there on, the learning rate that the schedule scales, as `Run` takes it.
         """
-        state, lr = self._training, checks.checked_lr(lr)
+        state, lr = self._training, checked_lr(lr)
         self.pause()
         fault = self.fault or next((each for each in self.faults[-1:] if each.step == self.step), None)
         if step is None and (step := fault.checkpoint if fault else None) is None:
@@ -382,6 +400,13 @@ class Run(LiveRun):
         if self.state != "running":
             refresh(self.task.train, self.task.val)
         return self._driver.replay()
+
+    def _weights_at(self, step: int) -> tuple[Weights, str]:
+        if self._driver.closed_reason:
+            return super()._weights_at(step)
+        with all_model_locks(), self._driver.holding():
+            past = past_state(self._training, step)
+            return cpu_copy(past.checkpoint["model"]), past.mismatch
 
     def _training_record(self) -> TrainingRecord:
         return super()._training_record() if self._driver.closed_reason else self._training.training_record()

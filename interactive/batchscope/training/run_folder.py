@@ -14,6 +14,7 @@ from ..task.layers import state_dict_differences
 from ..task.task import Task
 from ..utils.fault import Fault
 from ..utils.messages import say, warn
+from .branch import BranchPoint
 from .crash_recovery import previous_crash
 from .resume_checks import changes_since_training
 from .settings import differences_between
@@ -21,15 +22,19 @@ from .state import TrainingState
 
 
 class FolderChoice:
-    """The `folder` and `resume` that a `Run` was given."""
+    """The `folder` and `resume` that a `Run` was given. `run.branch` gives a `BranchPoint` as `resume`."""
 
-    def __init__(self, folder: PathLike | None, resume: bool | PathLike) -> None:
+    def __init__(self, folder: PathLike | None, resume: bool | PathLike | BranchPoint) -> None:
+        self._branch = resume if isinstance(resume, BranchPoint) else None
+        resume = False if isinstance(resume, BranchPoint) else resume
         if folder is None and resume is True:
             raise ValueError("resume=True needs the `folder` to resume from.")
         self._asked, self._resumes = None if folder is None else RunFolder(Path(folder)), bool(resume)
         self._original = None if isinstance(resume, bool) else RunFolder(Path(resume))
         if self._asked:
-            advice = "Give resume=True to carry on with it, or another folder."
+            advice = f"Give {'' if self._branch else 'resume=True to carry on with it, or '}another folder."
+            if self._branch and self.is_at(self._branch.parent.session.folder.path):
+                raise RunFolderError(f"{self._asked.path} is the folder of the branch's parent. {advice}")
             self._asked.check_usable(self._resumes, advice, is_for_a_copy=self._original is not None)
 
     def is_at(self, path: Path) -> bool:
@@ -46,10 +51,12 @@ class FolderChoice:
 
     def sampler(self, task: Task, batch_size: int, seed: int) -> StepSampler:
         """Builds the run's sampler. A resumed run keeps its own if only blamed samples have been deleted."""
+        if branch := self._branch:
+            return sampler_for(task, batch_size, seed, branch.parent.journal, branch.parent.sampler.size)
         if folder := self._resumed:
             if (settings := folder.settings()["settings"]).get("watched"):
                 raise RunFolderError(
-                    f"{folder.path} holds a watched loop, which has no checkpoints to resume from."
+                    f"{folder.path} holds a watched loop, which only bs.watch(…, resume=True) can resume."
                 )
             if (size := settings["training samples"]) != len(task.train):
                 return sampler_for(task, batch_size, seed, folder.journal(), size)
@@ -63,6 +70,8 @@ class FolderChoice:
         arguments: ArgumentsEvent,
     ) -> TrainingState:
         """Starts or resumes the run in its folder: first on rank 0, and then on the other ranks."""
+        if self._branch:
+            return self._open_branch(self._branch, build, settings, arguments)
         opened: list[TrainingState] = []
 
         def open_in(folder: RunFolder) -> Path:
@@ -71,7 +80,7 @@ class FolderChoice:
                     journal = folder.journal()
                 else:
                     _add_arguments(journal := folder.blank_journal(), 0, arguments)
-                    folder.create(settings, journal)
+                    folder.create(settings, journal.flush)
                 opened.append(build(folder, journal))
                 if is_resumed:
                     _resume(opened[0], folder, settings, arguments)
@@ -85,6 +94,19 @@ class FolderChoice:
             open_in(RunFolder(path, writes=False))
         group.barrier()
         return opened[0]
+
+    def _open_branch(
+        self,
+        branch: BranchPoint,
+        build: Callable[[RunFolder, Journal], TrainingState],
+        settings: dict[str, Any],
+        arguments: ArgumentsEvent,
+    ) -> TrainingState:
+        branch.reach(arguments.steps)
+        with (folder := self._asked or branch.new_folder()).locked():
+            folder.create(settings, lambda: branch.write_history(folder))
+            branch.start(state := build(folder, folder.journal()), arguments)
+        return state
 
     def _has_a_run_to_resume(self, folder: RunFolder) -> bool:
         """Copies the run to resume into `folder`, if it is elsewhere, and tells whether there is one."""

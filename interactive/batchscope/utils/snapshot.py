@@ -18,6 +18,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils.data import Dataset
 
 from .errors import try_user_code
+from .generators import GENERATORS, generator_state, set_generator_state
 from .pytree import children, tree_map
 from .reachable import LONGEST_LIST, is_users, reachable
 
@@ -56,7 +57,7 @@ class Snapshot:
             if _is_small(value) and not isinstance(value, nn.Parameter):
                 self.add(value)
         for value in reachable(roots, until=_is_torchs_layer):
-            if isinstance(value, (*_GENERATORS, FunctionType)):
+            if isinstance(value, (*GENERATORS, FunctionType)):
                 self.add(value)
 
     def restore(self) -> None:
@@ -108,13 +109,11 @@ def _copied(leaf: Any) -> Any:
     return leaf
 
 
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
-
-
 def _undoer(value: Any) -> Callable[[], object] | None:
     """A function that puts `value` back as it is now, or `None` if it has no state to restore."""
-    if isinstance(value, _GENERATORS):
-        return _generator_undoer(value)
+    if isinstance(value, GENERATORS):
+        is_stateless = isinstance(value, random.SystemRandom)
+        return None if is_stateless else partial(set_generator_state, value, generator_state(value))
     if isinstance(value, Tensor):
         if value.layout != torch.strided or value.is_meta or value.is_nested or nn.parameter.is_lazy(value):
             return None
@@ -160,15 +159,6 @@ def _variables_undoer(function: FunctionType) -> Callable[[], object] | None:
 def _assigned_in(code: CodeType) -> set[tuple[str, str]]:
     steps = dis.get_instructions(code)
     return {(step.opname, step.argval) for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-
-
-def _generator_undoer(generator: Any) -> Callable[[], object] | None:
-    if isinstance(generator, np.random.Generator):
-        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-    if isinstance(generator, random.Random):
-        stateless = isinstance(generator, random.SystemRandom)
-        return None if stateless else partial(generator.setstate, generator.getstate())
-    return partial(generator.set_state, generator.get_state())
 
 
 def _is_torchs_layer(value: Any) -> bool:

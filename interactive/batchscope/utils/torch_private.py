@@ -203,6 +203,11 @@ def is_transforming() -> bool:
     )
 
 
+def is_in_backward() -> bool:
+    """Whether this thread is inside a backward pass, as when an activation checkpoint is computed again."""
+    return getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1
+
+
 def is_plain_tensor(value: object) -> TypeGuard[torch.Tensor]:
     """Whether it is a tensor whose ops are torch's own, unlike a sharded, a quantized or a lazy one."""
     return (

@@ -66,9 +66,19 @@ def _rows_of_array(array: Any, samples: Sequence[Any]) -> list[Any] | None:
     rows = list(array) if len(array) == count else None
     if array.ndim > 1 and array.shape[1] == count:
         time_first = [array[:, row] for row in range(count)]
-        if rows is None or (row_order(time_first, samples) and not row_order(rows, samples)):
+        if rows is None or (_are_of(time_first, samples) and not _are_of(rows, samples)):
             return time_first
+    if rows is None and array.ndim == 1 and len(array) and len(array) % count == 0:  # flattened targets
+        ways = list(array.reshape(count, -1)), list(array.reshape(-1, count).T)
+        return next((each for each in ways if _are_of(each, samples)), None)
     return rows
+
+
+def _are_of(rows: Sequence[Any], samples: Sequence[Any]) -> bool:
+    """Whether each row has one of its own sample's arrays, or the rows have the samples in some order."""
+    pairs = zip(map(as_array, rows), samples, strict=True)
+    in_order = all(any(row is not None and _starts(row, own) for own in _arrays(each)) for row, each in pairs)
+    return in_order or bool(row_order(rows, samples))
 
 
 def _is_numbered(table: np.ndarray, count: int) -> bool:

@@ -7,13 +7,18 @@ from .step import WatchedStep
 
 
 class WatchedBatches:
-    """Stands for the loader: it has the loader's attributes, and each iteration over it is an epoch."""
+    """Stands for the loader: it has the loader's attributes, and each iteration over it is an epoch.
+
+    Attributes:
+        start: The number of its first batch, which is 0 unless the loop is resumed within an epoch.
+    """
 
     def __init__(self, loop: WatchedLoop) -> None:
-        self._loop = loop
+        self._loop, self.start = loop, loop.first_batch
         self._epoch: _Epoch | None = None  # for `next(run.batches())`
 
     def __iter__(self) -> "_Epoch":
+        self.start = self._loop.first_batch
         return _Epoch(self._loop)
 
     def __next__(self) -> Any:
@@ -37,8 +42,7 @@ class _Epoch:
         self._loop = loop
         self._step: WatchedStep | None = None
         loop.check_open()
-        loop.begin_epoch()
-        self._batches = iter(loop.batches.loader)
+        self._batches = loop.open_epoch()
 
     def __iter__(self) -> "_Epoch":
         return self

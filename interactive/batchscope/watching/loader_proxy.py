@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
+from itertools import islice
 from typing import Any
 
 import torch
@@ -34,6 +34,8 @@ _SETTINGS = (
 _MOST_AHEAD = 4096  # batches that a framework may fetch before it trains on them
 _FIRST_EPOCHS = 3  # in which the workers' first random states are noted
 
+Skipped = Callable[[int], frozenset[int]]
+
 
 @dataclass
 class LoadedBatch:
@@ -45,10 +47,20 @@ class LoadedBatch:
 
 
 class LoaderProxy:
-    """Loads a `DataLoader`'s batches in its place, under seeds that let each be rebuilt."""
+    """Loads a `DataLoader`'s batches in its place, under seeds that let each be rebuilt.
 
-    def __init__(self, loader: DataLoader[Any], seed: int, next_step: Callable[[], int]) -> None:
-        self._loader, self.next_step = loader, next_step
+    Attributes:
+        skipped: Gives the indices that a step is to go without.
+        goes_past: Is told of a batch that can't be read, and tells whether it has skipped the culprits.
+        first_batch: The number of the batch with which an epoch starts. Those before it are not read.
+    """
+
+    def __init__(
+        self, loader: DataLoader[Any], seed: int, next_step: Callable[[], int], skipped: Skipped
+    ) -> None:
+        self._loader, self.next_step, self.skipped = loader, next_step, skipped
+        self.goes_past: Callable[[BatchSpec, ReadError], bool] = lambda _spec, _error: False
+        self.first_batch = 0
         self.reader = LoaderReader(loader.dataset, seed, collate=loader.collate_fn)
         self.latest: _ProxyIterator | None = None
         self.epochs_started, self.is_disabled = 0, False
@@ -67,13 +79,15 @@ class LoaderProxy:
         )
 
     @classmethod
-    def on(cls, loader: Any, seed: int, next_step: Callable[[], int]) -> "LoaderProxy | None":
+    def on(
+        cls, loader: Any, seed: int, next_step: Callable[[], int], skipped: Skipped
+    ) -> "LoaderProxy | None":
         """A proxy for the loader, or `None` unless its batches are made of samples that can be read again."""
         loader = getattr(loader, "base_dataloader", loader)  # behind Accelerate's
         if not torch_private.can_replace_iterator(loader) or loader.batch_sampler is None:
             return None
         is_map_style = isinstance(loader.dataset, Sized) and not isinstance(loader.dataset, IterableDataset)
-        return cls(loader, seed, next_step) if is_map_style and len(loader.dataset) else None
+        return cls(loader, seed, next_step, skipped) if is_map_style and len(loader.dataset) else None
 
     @property
     def loaded_batches(self) -> deque[LoadedBatch | None]:
@@ -105,23 +119,40 @@ class _ProxyIterator:
         return len(self._proxy._loader)
 
     def __next__(self) -> Any:
-        result, spec, start = next(self.results)
-        if start and start.epoch < _FIRST_EPOCHS:
-            self._proxy.worker_starts.append(start)
-        self._proxy.latest = self  # the loop may have been through its loader meanwhile, to evaluate
-        try:
-            (part,) = result.open()
-        except ReadError as error:
-            self.loaded_batches.append(LoadedBatch(spec, error=error))
-            cause = error.__cause__
-        else:
-            self.loaded_batches.append(spec and LoadedBatch(spec, replace(part, data=None)))
-            return part.data
-        raise cause  # type: ignore[misc]  # the loop may be catching it
+        proxy, part = self._proxy, None
+        while part is None:
+            result, spec, start = next(self.results)
+            if start and start.epoch < _FIRST_EPOCHS:
+                proxy.worker_starts.append(start)
+            self.taken += 1
+            proxy.latest = self  # the loop may have been through its loader meanwhile, to evaluate
+            part = self._opened(result, spec)
+        data, part.data = part.data, None
+        return data
+
+    def _opened(self, result: WorkerResult, spec: BatchSpec | None) -> MicroBatch | None:
+        """Returns the batch, or `None` if it is empty. If a sample is newly skipped, it is read again."""
+        proxy = self._proxy
+        while True:
+            if spec and (kept := _without(spec, proxy.skipped(proxy.next_step()))) is not spec:
+                result, spec = proxy._inner_loader.dataset.read(kept)
+            try:
+                part = next(iter(result.open()), None)
+            except ReadError as error:
+                failure = error
+            else:
+                if part is not None:
+                    self.loaded_batches.append(LoadedBatch(spec, part) if spec else None)
+                return part
+            assert spec is not None
+            if not proxy.goes_past(spec, failure):
+                self.loaded_batches.append(LoadedBatch(spec, error=failure))
+                raise failure.__cause__  # type: ignore[misc]  # the loop may be catching it
 
     def _reset(self, _loader: object = None) -> None:
         """Starts an epoch. A loader with persistent workers calls this for each epoch after the first."""
         self.loaded_batches: deque[LoadedBatch | None] = deque(maxlen=_MOST_AHEAD)
+        self.taken = self._proxy.first_batch
         self.results, self._proxy.latest = iter(self._proxy._inner_loader), self
         self._proxy.epochs_started += 1
 
@@ -134,18 +165,30 @@ class _BatchSpecSampler:
 
     def __iter__(self) -> Iterator[BatchSpec | list[Any]]:
         # Not a generator, since a sampler may draw as soon as it is asked for its iterator.
-        first, epoch, place = self.proxy.next_step(), self.proxy.epochs_started, 0
+        proxy = self.proxy
+        batches = iter(proxy._loader.batch_sampler or ())
+        return self._specs(batches, proxy.next_step(), proxy.epochs_started, proxy.first_batch)
 
-        def spec_of(step: int, keys: Any) -> BatchSpec | list[Any]:
-            nonlocal place
+    def _specs(
+        self, batches: Iterator[Any], step: int, epoch: int, first: int
+    ) -> Iterator[BatchSpec | list[Any]]:
+        place = sum(len(list(keys)) for keys in islice(batches, first))
+        for keys in batches:
             try:
-                indices = list(map(operator.index, keys))
+                slots = list(enumerate(map(operator.index, keys), place))
             except TypeError:
-                return list(keys)
-            slots, place = list(enumerate(indices, place)), place + len(indices)
-            return BatchSpec(step, epoch, [slots])
+                yield list(keys)
+                continue
+            yield (spec := _without(BatchSpec(step, epoch, [slots]), self.proxy.skipped(step)))
+            step, place = step + bool(spec.parts[0]), place + len(slots)
 
-        return starmap(spec_of, enumerate(self.proxy._loader.batch_sampler or (), first))
+
+def _without(spec: BatchSpec, skipped: frozenset[int]) -> BatchSpec:
+    """Leaves samples out of a batch. The others move up, since the journal has only the first one's place."""
+    if not skipped or skipped.isdisjoint(indices := spec.indices):
+        return spec
+    kept = (index for index in indices if index not in skipped)
+    return replace(spec, parts=[list(enumerate(kept, spec.parts[0][0][0]))])
 
 
 class _ProxyDataset(CloudPickled, Dataset[tuple[WorkerResult, BatchSpec | None, WorkerStart | None]]):
@@ -161,11 +204,13 @@ class _ProxyDataset(CloudPickled, Dataset[tuple[WorkerResult, BatchSpec | None, 
         start = None
         if self._notes_start and isinstance(key, BatchSpec) and (worker := get_worker_info()):
             start, self._notes_start = WorkerStart(key.epoch, worker.id, global_states()), False
-        return *self._read(key), start
+        return *self.read(key), start
 
-    def _read(self, key: BatchSpec | list[Any]) -> tuple[WorkerResult, BatchSpec | None]:
+    def read(self, key: BatchSpec | list[Any]) -> tuple[WorkerResult, BatchSpec | None]:
         if not isinstance(key, BatchSpec):
             return self._read_unrecorded(key), None
+        if not key.parts[0]:
+            return WorkerResult([]), key
         if not self._gives_single_samples(key):
             return self._read_unrecorded(key.indices), None
         is_worker = get_worker_info() is not None

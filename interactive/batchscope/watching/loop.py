@@ -1,11 +1,11 @@
 """`WatchedLoop`: drives a session from the events of a loop that the user or a framework runs."""
 
 import math
-import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ..diagnosis.incident import NonFiniteError
 from ..diagnosis.learning.record import TrainingRecord, are_rivals
 from ..diagnosis.records import Diagnosis
 from ..optim.forward_state import ForwardState
-from ..optim.loss_accumulator import LOSS
+from ..optim.loss_accumulator import GRAD_NORM, LOSS, LR
 from ..replay.replay import Replay
 from ..replay.standalone import loader_reader
 from ..replay.step_source import RecordedSteps
@@ -27,64 +27,115 @@ from ..session.observer import Observer
 from ..session.progress import EPOCH, EPOCH_LENGTH, TOTAL_STEPS
 from ..session.session import Session
 from ..session.view import View
-from ..store.events import FaultEvent
-from ..store.folder import PathLike, RunFolder
+from ..store.checkpoints import State
 from ..task.cpu_backup import CpuBackup
 from ..task.device import Hardware
 from ..task.layers import is_sharded, mode_switches
+from ..task.options import Checkpoints
 from ..task.predictions import read_predictions
 from ..utils.errors import is_device_error
 from ..utils.fault import TrainingError
 from ..utils.heartbeat import Phase
-from ..utils.messages import warn
+from ..utils.messages import error_text, warn
 from ..utils.model_lock import HoldsARun, all_model_locks
 from ..utils.snapshot import snapshot
-from ..utils.torch_private import observe_backward
+from ..utils.torch_private import is_in_backward, observe_backward, without_modes
 from .backward_losses import read_backward
 from .batch_cache import CachedSteps
-from .batch_source import BatchSource
-from .capture.captured_loss import CapturedLoss, Loss
-from .diagnose import diagnose_failed_gpu, diagnose_loop
+from .batch_source import BatchSource, seed_for
+from .capture.captured_loss import CapturedLoss
 from .ended_steps import EndedSteps
+from .learning_rate import LearningRateScale
+from .loop_checkpoints import LoopCheckpoints
 from .loop_observer import LoopObserver
 from .open_steps import OpenSteps
 from .optimizer_hooks import optimizer_hooks
+from .optimizer_losses import OptimizerLosses
+from .options import WatchOptions
+from .recovery import LoopRecovery
 from .step import WatchedStep, as_number
 from .update_guard import UpdateGuard
 
 _MOST_BACKWARD_PASSES = 8  # of one step, whose samples' losses are read
+_MOST_ACCUMULATED = 256  # steps
 
 
 class WatchedLoop(HoldsARun, Observer):
     """Is told where the loop's epochs and steps begin and end, and records them. Each batch is a step."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        loader: Iterable[Any],
-        folder: PathLike | None,
-        epochs: int | None,
-        loss: Loss | None,
-    ) -> None:
+    def __init__(self, model: nn.Module, loader: Any, options: WatchOptions) -> None:
         Hardware.of(model).check_architecture()
-        self.model, self._epochs = model, epochs
-        self.tokenizer: Any = None
-        self.show: Callable[[Any], Any] | None = None
-        self.rank = int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0)))
-        self.batches = BatchSource(loader, lambda: self._next_number)
-        self.loss, self._buffers = CapturedLoss(model, loss), ForwardState(model, None, watched_passes=0)
-        self.session = self._new_session(folder)
+        self.model, self.options, self.epochs = model, options, options.epochs
+        self.loss, self._buffers = (
+            CapturedLoss(model, options.loss),
+            ForwardState(model, None, watched_passes=0),
+        )
+        self._steps, self.ended = OpenSteps(model, self.loss), EndedSteps(self._record)
+        self._counted_back = 0  # steps, while a resumed loop reads an earlier batch again
+        self.session, self.batches, saved = self._open_folder(loader)
+        self._journal = self.session.journal
         self._observer = LoopObserver(model, lambda: self.batches.length, lambda: not self._steps)
         self.session.add_observer(self)
         self.session.add_observer(self._observer)
-        self.is_open = self._has_finished = self._is_exhausted = False
-        self._steps, self.ended = OpenSteps(model, self.loss), EndedSteps(self._record)
-        self._guard = UpdateGuard()
+        self.checkpoints = self._new_checkpoints(saved) if options.saves else None
+        self._recovery = LoopRecovery(
+            *(
+                self.session,
+                self.batches,
+                self._steps,
+                self.loss,
+                self._buffers,
+                self.replay,
+                self.next_number,
+            ),
+            skips=options.on_fault == "skip",
+            most_skipped=options.most_skipped,
+        )
+        self.lr, self._optimizers, self._guard = (
+            LearningRateScale(self.session),
+            OptimizerLosses(model),
+            UpdateGuard(),
+        )
+        self.is_open = self._has_opened = self._has_begun = self._has_finished = self._is_exhausted = False
+        self._is_accumulating = self._has_bad_gradient = False  # since the last update
         self._backup: CpuBackup | None = None
         self._last_step: WatchedStep | None = None
         self._modes: tuple[bool, ...] = ()
-        self._epoch, self._waiting_since, self._last_ended = -1, 0.0, 0.0
+        self.next_epoch: int = saved["loop"]["epoch"] if saved else 0
+        self._resumed_at: int = saved["loop"]["data"]["taken"] if saved else 0  # within that epoch
+        self._epoch, self.is_epoch_over, self._waiting_since, self._last_ended = -1, False, 0.0, 0.0
         self._until_closed = ExitStack()
+
+    def _open_folder(self, loader: Any) -> tuple[Session, BatchSource, State | None]:
+        options, model = self.options, self.model
+        folder, journal, saved = options.open_folder()
+        seed = folder.settings()["settings"]["seed"] if saved else seed_for(loader)
+        batches = BatchSource(
+            loader, model, seed, journal, self._steps, self.next_number, options.batch_first
+        )
+        self._settings = settings = {"watched": True, "model": type(model).__name__, **batches.settings}
+        if saved:
+            options.check_resume(folder, saved, settings, model)
+        else:
+            with folder.locked():
+                folder.create(settings, journal.flush)
+        session = Session(
+            folder, journal, settings, lambda: self._has_finished, lambda: Hardware.of(model).devices_text
+        )
+        return session, batches, saved
+
+    def _new_checkpoints(self, saved: State | None) -> LoopCheckpoints:
+        options = self.options
+        checkpoints = LoopCheckpoints(
+            *(self.session, self.model, self.batches, self._steps),
+            values={} if options.checkpoint is None else options.checkpoint,
+            options=options.checkpoints or Checkpoints(),
+            is_the_loops_call=lambda: self._observer.is_the_loops_call,
+            record_all=lambda: self._record_ended(wait=True),
+        )
+        if saved:
+            checkpoints.resume_from(saved)
+        return checkpoints
 
     @property
     def step(self) -> int:
@@ -93,26 +144,42 @@ class WatchedLoop(HoldsARun, Observer):
         return self.session.step + len(self.ended) + fetched
 
     @property
-    def _next_number(self) -> int:
-        return self.session.step + len(self.ended) + len(self._steps)
+    def step_in_training(self) -> int:
+        """The step whose update is the next."""
+        return self.session.step + len(self.ended)
+
+    def next_number(self) -> int:
+        """Returns the step whose batch is the next to be fetched."""
+        return self.session.step + len(self.ended) + len(self._steps) - self._counted_back
+
+    @property
+    def has_no_optimizer(self) -> bool:
+        """Whether it has trained for a while without any torch optimizer's step."""
+        return not self._observer.optimizers and self._last_step is not None and self.step > _MOST_ACCUMULATED
 
     def open(self, view: View) -> None:
         """Starts the session, and hooks into the loader and the optimizers."""
         session = self.session
-        if session.state != "ready":
+        if self._has_opened:
             raise RuntimeError("This block has been run. Call bs.watch again for another.")
+        self._has_opened = True
         with ExitStack() as stack:
             stack.enter_context(session.model_lock.take())
             if self.batches.proxy:
                 stack.enter_context(self.batches.proxy.attached())
             stack.enter_context(optimizer_hooks(self.model, self._before_update, self._after_update))
             stack.callback(self._guard.release_all)
+            stack.callback(self.batches.stop_looking_at_layout)
             stack.enter_context(self._observer.attached())
             stack.enter_context(observe_backward(self._before_backward))
             self.ended.thread = threading.get_ident()
+            if self.checkpoints:
+                stack.enter_context(self.checkpoints.attached())
+                self.checkpoints.load()
             session.start()
             dataset = self.batches.proxy.reader.dataset if self.batches.proxy else None
-            self._journal.add(describe(self.model, dataset, {}))
+            if not session.step:
+                self._journal.add(describe(self.model, dataset, {}))
             stack.enter_context(view.training(True, math.inf))
             self._until_closed, self.is_open = stack.pop_all(), True
 
@@ -122,9 +189,13 @@ class WatchedLoop(HoldsARun, Observer):
         with self._until_closed:
             try:
                 session.resume()
+                self.lr.undo()
                 error = self._end_last_steps(error)
+                has_failed_gpu = bool(error and self._backup) and Hardware.of(self.model).has_device_error()
+                if self.checkpoints and not has_failed_gpu:
+                    self._save_at_end(self.checkpoints, error)
                 if isinstance(error, Exception):
-                    session.error = self._diagnose(error)
+                    session.error = self._diagnose(error, has_failed_gpu)
             finally:
                 self.loss.end()
                 self._steps.clear()
@@ -136,6 +207,15 @@ class WatchedLoop(HoldsARun, Observer):
         if self._epoch < 0 and not error and self.batches.proxy and self.batches.proxy.epochs_started:
             warn("No step was watched. Loop over run.batches(), not over the loader itself.")
 
+    def _save_at_end(self, checkpoints: LoopCheckpoints, error: BaseException | None) -> None:
+        try:
+            with without_modes():
+                checkpoints.save_at_end(self._epoch, self.is_epoch_over or self._is_exhausted, bool(error))
+        except (OSError, TypeError) as failure:
+            if error is None:
+                raise
+            warn(f"The loop could not be saved after its error: {error_text(failure)}")
+
     def check_open(self) -> None:
         if not self.is_open:
             raise RuntimeError("run.batches() works only inside `with bs.watch(model, loader) as run:`.")
@@ -146,24 +226,50 @@ class WatchedLoop(HoldsARun, Observer):
 
     def begin_epoch(self, steps_left: int | None = None) -> None:
         """Records an epoch's start. `steps_left` is to the end of the whole loop, if the caller knows it."""
-        self._end_steps(self._steps.trained())
-        self._is_exhausted = False
-        self._epoch, length, step = self._epoch + 1, self.batches.length, self._next_number
-        if steps_left is None and length and self._epochs:
-            steps_left = length * max(self._epochs - self._epoch, 1)
-        total = 0 if steps_left is None else step + steps_left
-        self._journal.record(step, {EPOCH: self._epoch, EPOCH_LENGTH: length or 0, TOTAL_STEPS: total}, {})
-        self._waiting_since = time.perf_counter()
+        self._end(self._steps.trained())
+        self._rest()
+        self._is_exhausted = self.is_epoch_over = False
+        self._epoch, self.next_epoch = self.next_epoch, self.next_epoch + 1
+        length, step, taken = self.batches.length, self.next_number(), self.first_batch
+        if steps_left is None and length and self.epochs:
+            steps_left = length * max(self.epochs - self._epoch, 1) - taken
+        numbers = {EPOCH_LENGTH: length or 0, TOTAL_STEPS: 0 if steps_left is None else step + steps_left}
+        self._journal.record(step, numbers if taken else {EPOCH: self._epoch, **numbers}, {})
+        if self._epoch == self.epochs and self._journal.history.rewinds:
+            warn(
+                f"The resumed loop has done its {self.epochs:,} epochs, and begins another. "
+                "Write `for epoch in run.epochs():`, which leaves out those that are done."
+            )
+        self._resumed_at, self._waiting_since = 0, time.perf_counter()
+
+    @property
+    def first_batch(self) -> int:
+        """The number of the batch with which the next epoch begins, which is 0 unless it is resumed."""
+        return 0 if isinstance(self.batches.loader, Iterator) else self._resumed_at
+
+    def open_epoch(self) -> Iterator[Any]:
+        self.begin_epoch()
+        if self.checkpoints is None:
+            return iter(self.batches.loader)
+        return self.checkpoints.open_epoch(partial(setattr, self, "_counted_back"))
 
     def fetch(self, batches: Iterator[Any]) -> tuple[Any, WatchedStep]:
         """Ends the steps that have trained, and begins one with the loader's next batch."""
-        self._end_steps(self._steps.done_before_fetch())
+        self._end(self._steps.done_before_fetch())
+        if checkpoints := self.checkpoints:
+            checkpoints.before_fetch(self.step_in_training, self._epoch)
+        self._rest()
+        taken = self.batches.taken
         try:
-            batch = next(batches)
+            batch = self.batches.fetch(batches)
         except StopIteration:
             self._is_exhausted = True
             raise
-        return batch, self._add_step(batch)
+        step = self._add_step(batch)
+        if checkpoints:
+            step.epoch, step.taken = self._epoch, taken
+            checkpoints.data.check(step.number, batch)
+        return batch, step
 
     def begin_step(self, batch: Any) -> None:
         """Begins a step for a framework, which says itself what batch it trains on."""
@@ -172,7 +278,8 @@ class WatchedLoop(HoldsARun, Observer):
         self._add_step(batch)
 
     def end_step(self) -> None:
-        self._end_steps(len(self._steps))
+        self._end(len(self._steps))
+        self._rest()
 
     def log(self, numbers: Mapping[str, Any]) -> None:
         """Adds numbers to the current step or, between epochs, records them as scores."""
@@ -199,18 +306,19 @@ class WatchedLoop(HoldsARun, Observer):
             f"The loop goes on, and its history is now kept in {self.session.folder.path}."
         )
 
-    def replay(self) -> Replay:
+    def replay(self, current: BatchSpec | None = None) -> Replay:
+        """Builds a replay. `current` is a batch that could not be read, and so has no step yet."""
         batches, session = self.batches, self.session
         dataset, collate = batches.dataset_and_collate()
         sampler = StepSampler(len(dataset), batches.batch_size or 1, batches.seed)
         oldest = next(chain(self.ended, self._steps), None)
-        current = (oldest.spec or BatchSpec(session.step, 0, [[]])) if oldest else None
+        current = current or ((oldest.spec or BatchSpec(session.step, 0, [[]])) if oldest else None)
         if batches.is_cached:
             source: RecordedSteps = CachedSteps(sampler, lambda: session.journal, current, batches.cache)
         else:
             source = RecordedSteps(sampler, lambda: session.journal, current, batches.first_proxied)
         task = self.loss.task(dataset, collate, are_rivals(self._observer.optimizers))
-        task.tokenizer, task.show = self.tokenizer, self.show
+        task.tokenizer, task.show = self.options.tokenizer, self.options.show
         return Replay(
             task,
             source,
@@ -237,36 +345,16 @@ class WatchedLoop(HoldsARun, Observer):
         with all_model_locks(), self._observer.looking_away():
             yield
 
-    def _new_session(self, path: PathLike | None) -> Session:
-        if path is not None and self.rank:  # each rank has a loop of its own, and so a folder of its own
-            path = Path(path, f"rank-{self.rank}")
-        folder = RunFolder.new() if path is None else RunFolder(Path(path))
-        folder.check_usable(resume=False, advice="Give another folder, or none.")
-        self._journal = folder.blank_journal()
-        self._settings = settings = {
-            "watched": True,
-            "model": type(self.model).__name__,
-            **self.batches.settings,
-        }
-        with folder.locked():
-            folder.create(settings, self._journal)
-        return Session(
-            folder,
-            self._journal,
-            settings,
-            lambda: self._has_finished,
-            lambda: Hardware.of(self.model).devices_text,
-        )
-
     def _add_step(self, batch: Any) -> WatchedStep:
-        steps, number = self._steps, self._next_number
-        if not number:
+        steps, number = self._steps, self.next_number()
+        if not self._has_begun:
             self._look_at_the_model()
         steps.append(step := self.batches.step(number, batch, self._waiting_since))
         self._settings["batch_size"] = self.batches.batch_size  # which some loaders tell only by a batch
         self._observer.step_begun(number)
         self.session.begin_step(steps[0].number, Phase.COMPUTING)  # a loop that prefetches trains on that
-        if not steps.ahead:
+        # A dropped update takes all of its batches' forward passes with it.
+        if not (steps.ahead or (self._is_accumulating and self._recovery.skips)):
             self._copy_buffers()
         if self.loss.wants_check(number):
             step.batch_to_check = snapshot(batch)  # the loop may change it in place
@@ -275,6 +363,7 @@ class WatchedLoop(HoldsARun, Observer):
 
     def _look_at_the_model(self) -> None:
         """Is called at the first step, by when a framework has placed the model, or has sharded it."""
+        self._has_begun = True
         self.loss.is_sharded = self._guard.is_sharded = is_sharded(self.model)
         if Hardware.of(self.model).device.type == "cuda":
             self._backup = CpuBackup(self.model, self.loss.loss)
@@ -286,10 +375,9 @@ class WatchedLoop(HoldsARun, Observer):
         else:
             self._buffers.take()
 
-    def _end_steps(self, count: int) -> None:
-        """Ends that many steps, and then polls or pauses if that is due."""
+    def _rest(self) -> None:
+        """Polls or pauses, if that is due."""
         session, ended = self.session, self.ended
-        self._end(count)
         if session.poll_is_due:
             ended.is_busy = True
             try:
@@ -303,8 +391,13 @@ class WatchedLoop(HoldsARun, Observer):
 
     def _end(self, count: int) -> None:
         for _ in range(count):
-            self._record_modes(self._steps[0])
-            self._last_step = step = self._steps.popleft()
+            self._record_modes(step := self._steps[0])
+            self._optimizers.end_step(step)
+            if self._recovery.skips:
+                self._go_past_its_loss(step)
+            if self._last_step is None:
+                self.batches.stop_looking_at_layout()
+            self._last_step = self._steps.popleft()
             self.ended.append(step)
             if step.has_device_values:
                 if isinstance(loss := step.numbers.get(LOSS), Tensor):
@@ -314,8 +407,14 @@ class WatchedLoop(HoldsARun, Observer):
             step.end(self._last_ended, self._guard.poison)
             self._observer.step_ended(step.number, step.numbers)
             # The next step's capture depends on this one's loss.
-            self._record_ended(wait=self.loss.is_recording)
+            self._record_ended(wait=self.loss.is_recording or self._recovery.skips)
             self._last_ended = time.perf_counter()
+
+    def _go_past_its_loss(self, step: WatchedStep) -> None:
+        if not (step.is_dropped or math.isfinite(step.loss)) and self._recovery.goes_past_non_finite():
+            self._has_bad_gradient = self._is_accumulating
+        if step.is_dropped:
+            step.drop_non_finite()
 
     def _record_ended(self, wait: bool) -> None:
         if not self.ended.record(wait):
@@ -327,7 +426,7 @@ class WatchedLoop(HoldsARun, Observer):
         self.ended.clear()
 
     def _record(self, step: WatchedStep) -> None:
-        self.session.record_step(step.record())
+        self.session.record_step(step.record(bool(self._optimizers.rivals)))
         self.loss.step_ended(step.number, step.numbers.get(LOSS), step.expected_losses)
 
     def _record_modes(self, step: WatchedStep) -> None:
@@ -340,19 +439,32 @@ class WatchedLoop(HoldsARun, Observer):
 
     def _before_backward(self, roots: Sequence[Any]) -> None:
         # Reentrant checkpointing makes a backward pass of its own, from a layer's output.
-        if self._steps and self._observer.is_the_loops_call and getattr(roots[0], "ndim", None) == 0:
-            step = self._steps.in_training(self._is_exhausted)
-            if len(step.backward_passes) < _MOST_BACKWARD_PASSES:
-                step.backward_passes.append(read_backward(roots[0], step.count))
-                step.predictions.append(read_predictions(roots[0], step.count))
-                step.has_device_values |= not roots[0].is_cpu
+        if not (self._steps and self._observer.is_the_loops_call) or is_in_backward():
+            return
+        self._is_accumulating = True
+        if self.checkpoints:
+            self.checkpoints.before_backward()
+        step, loss = self._steps.in_training(self._is_exhausted), roots[0]
+        if len(step.backward_passes) < _MOST_BACKWARD_PASSES and getattr(loss, "ndim", None) == 0:
+            step.backward_passes.append(read_backward(loss, step.count))
+            step.predictions.append(read_predictions(loss, step.count))
+            step.has_device_values |= not loss.is_cpu
+            self._optimizers.note_backward(loss)
 
     def _before_update(self, optimizer: Optimizer) -> None:
         self._end(self._steps.done_before_loss())
         step = self._steps[0] if self._steps else None
-        if (norm := self._guard.check(optimizer, may_run_ahead=step is not None)) is None:
+        is_known_to_be_bad, self._has_bad_gradient, self._is_accumulating = (
+            self._has_bad_gradient,
+            False,
+            False,
+        )
+        may_run_ahead = step is not None and not self._recovery.skips
+        if (norm := self._guard.check(optimizer, may_run_ahead)) is None:
             self._record_ended(wait=True)  # it may be an earlier step that has failed
-            raise NonFiniteError({"loss": step.loss if step else 0.0})
+            self._drop_update(optimizer, step, is_known_to_be_bad)
+            return
+        self.lr.apply(optimizer, self.step_in_training)
         if isinstance(norm, float):  # the host has waited for the device, so these cost nothing now
             for earlier in self.ended:
                 earlier.wait()
@@ -362,12 +474,32 @@ class WatchedLoop(HoldsARun, Observer):
         if step.batch_to_check is not None and self.loss.wants_check(step.number):
             with self._observer.looking_away():
                 step.expected_losses, step.batch_to_check = self.loss.expected(step.batch_to_check), None
-        step.log_update(optimizer.param_groups[0].get("lr") or 0, norm, self.loss.is_sharded)
+        lr = optimizer.param_groups[0].get("lr")
+        lr = lr.detach().clone() if isinstance(lr, Tensor) else lr or 0
+        step.put(LR, lr)
+        step.put(("logged", "shard_grad_norm") if self.loss.is_sharded else GRAD_NORM, norm)
+        if name := self._optimizers.note_update(optimizer, lr, norm):
+            self.loss.note_update(name, len(self._optimizers.rivals))
         self.session.begin_update(optimizer)
         if self._steps.ahead:  # the next forward pass may come before the next fetch
             self._copy_buffers()
 
+    def _drop_update(self, optimizer: Optimizer, step: WatchedStep | None, is_diagnosed: bool) -> None:
+        """Takes away the gradients, so that the optimizer passes over every weight, or stops the loop."""
+        if step is not None:
+            self._record_modes(step)
+        if not (is_diagnosed or (step and step.is_dropped) or self._recovery.goes_past_non_finite()):
+            raise NonFiniteError({"loss": step.loss if step else 0.0})
+        self._buffers.restore()
+        self._optimizers.note_update(optimizer, 0.0, math.nan)
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
+        if step is not None:
+            step.is_dropped = True
+
     def _after_update(self, optimizer: Optimizer) -> None:
+        self.lr.undo()
         self._guard.release(optimizer)
         if self._steps:
             self.session.end_update(optimizer)
@@ -375,7 +507,7 @@ class WatchedLoop(HoldsARun, Observer):
     def _end_last_steps(self, error: BaseException | None) -> BaseException | None:
         """Records what is left, and returns the loop's first failure, which a GPU may tell of only now."""
         try:
-            self._end(0 if error else self._steps.trained())
+            self._end(self._steps.trained_before(error) if error else self._steps.trained())
             self._record_ended(wait=True)
         except NonFiniteError as earlier:
             return earlier if error is None or isinstance(error, Exception) else error
@@ -385,47 +517,16 @@ class WatchedLoop(HoldsARun, Observer):
             return error or failure
         return error
 
-    def _diagnose(self, error: Exception) -> TrainingError:
+    def _diagnose(self, error: Exception, has_failed_gpu: bool) -> TrainingError:
         self._reopen_ended()
-        has_failed_gpu = self._backup is not None and Hardware.of(self.model).has_device_error()
-        step, diagnosis = (self._diagnose_gpu if has_failed_gpu and self._steps else self._diagnose_step)(
-            error
-        )
-        diagnosis.rank = self.rank or None
-        fault = diagnosis.to_fault(offered=())  # the loop can't go on, so there is no action to offer
-        if step is not None:
-            self._journal.record_step(step.number, {}, {}, step.details())
-        self._journal.add(FaultEvent(fault))
-        return TrainingError(fault)
+        steps, recovery = self._steps, self._recovery
+        if has_failed_gpu and self._backup and steps:
+            step, diagnosis = recovery.error_on_gpu(error, self._backup, self._observer.initial_weights or {})
+            return self._stop(step, diagnosis)
+        if steps:
+            self._record_modes(steps[0])
+        return self._stop(*recovery.error_for(error))
 
-    def _diagnose_step(self, error: Exception) -> tuple[WatchedStep | None, Diagnosis]:
-        steps = self._steps
-        if isinstance(error, NonFiniteError):
-            if steps:
-                self._buffers.restore()
-        elif steps.ahead and steps and steps[0].numbers and math.isfinite(steps[0].loss):
-            self._end(1)  # it has trained, so the error is the next step's
-            self._record_ended(wait=True)
-        number = self.session.step
-        if failed := self.batches.failed_step(number, error):
-            steps.appendleft(failed)
-        step = steps[0] if steps else None
-        if step is not None:
-            self._record_modes(step)
-        self.loss.end(has_failed=True)
-        return step, diagnose_loop(error, number, step, self.replay, self.loss, self._journal.history)
-
-    def _diagnose_gpu(self, error: Exception) -> tuple[WatchedStep, Diagnosis]:
-        """Diagnoses a device-side assert. The steps before the one at fault stay, without their numbers."""
-        assert self._backup is not None
-        suspects, weights = list(self._steps), self._observer.initial_weights or {}
-        for step in suspects:
-            step.drop_values()
-        while len(self._steps) > 1:
-            self.session.record_step(self._steps.popleft().record())
-        self.loss.end(has_failed=True)
-        history = self._journal.history
-        diagnosis = diagnose_failed_gpu(error, suspects, self.replay(), history, self._backup, weights)
-        step = next((each for each in suspects if each.number == diagnosis.step), suspects[-1])
-        self.session.rewind(step.number)
-        return step, diagnosis
+    def _stop(self, step: WatchedStep | None, diagnosis: Diagnosis) -> TrainingError:
+        diagnosis.rank = self.options.rank or None
+        return self._recovery.stop(step, diagnosis, self.checkpoints.saved_step if self.checkpoints else None)

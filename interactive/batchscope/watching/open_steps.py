@@ -1,11 +1,13 @@
 """Pairs a watched loop's losses with their batches, also where the loop fetches ahead."""
 
+import math
 from collections import deque
 from collections.abc import Collection
 from typing import Any
 
 from torch import nn
 
+from ..diagnosis.incident import NonFiniteError
 from ..optim.loss_accumulator import LOSS, LR
 from .capture.captured_loss import CapturedLoss
 from .step import WatchedStep
@@ -75,6 +77,11 @@ class OpenSteps(deque[WatchedStep]):
         if not self.ahead:
             return len(self)
         return max((place for place, step in enumerate(self, 1) if step.numbers), default=0)
+
+    def trained_before(self, error: BaseException) -> int:
+        """Counts the steps that are over at an error, which with batches fetched ahead may be the next's."""
+        is_over = self.ahead and self and self[0].numbers and not isinstance(error, NonFiniteError)
+        return int(bool(is_over) and math.isfinite(self[0].loss))
 
 
 def _gradient_versions(model: nn.Module) -> list[Any]:

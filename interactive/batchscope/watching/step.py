@@ -1,5 +1,6 @@
 """Collects a watched step's batch, timings and logged numbers until the step ends."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ..data.reader import ReadError
 from ..data.sampler import BatchSpec
-from ..optim.loss_accumulator import GRAD_NORM, LOSS, LR
+from ..optim.loss_accumulator import LOSS
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
 from ..task.predictions import Predictions
@@ -27,6 +28,8 @@ class WatchedStep:
     Args:
         started, read: When the loop began to wait for the batch, and when it got it.
         was_left: The loop has left its epoch, by a `break` or an error.
+        epoch, taken: Its epoch, and how many of that epoch's batches the loop had taken before it.
+        is_dropped: Its loss or gradient was not finite, and the loop has gone on without its update.
         spec: `None` where its samples can't be read again.
     """
 
@@ -35,7 +38,10 @@ class WatchedStep:
     started: float
     read: float
     count: int = 0
+    epoch: int = 0
+    taken: int = 0
     was_left: bool = False
+    is_dropped: bool = False
     spec: BatchSpec | None = None
     error: ReadError | None = None
     checksums: list[int] = field(default_factory=list)
@@ -67,10 +73,16 @@ class WatchedStep:
         if name == "loss" and getattr(value, "shape", None) == (self.count,):
             self.sample_losses = torch.as_tensor(value).detach().to(torch.float32, copy=True)
 
-    def log_update(self, lr: Any, norm: float | Tensor, is_of_a_shard: bool) -> None:
-        self.numbers[LR] = lr.detach().clone() if isinstance(lr, Tensor) and not lr.is_cpu else float(lr)
-        self.numbers[("logged", "shard_grad_norm") if is_of_a_shard else GRAD_NORM] = norm
-        self.has_device_values |= isinstance(norm, Tensor) or isinstance(self.numbers[LR], Tensor)
+    def put(self, key: tuple[str, str], value: Any) -> None:
+        """Takes one of batchscope's own numbers, which stays on its GPU until the step has ended."""
+        if isinstance(value, Tensor) and not value.is_cpu:
+            self.numbers[key], self.has_device_values = value, True
+        else:
+            self.numbers[key] = float(value)
+
+    def drop_non_finite(self) -> None:
+        self.numbers = {key: float(value) for key, value in self.numbers.items() if math.isfinite(value)}
+        self.sample_losses, self.backward_passes, self.predictions = None, [], []
 
     def end(self, previous_end: float, poison: Tensor | None) -> None:
         """Notes its time, and starts to copy any values from a GPU."""
@@ -94,10 +106,16 @@ class WatchedStep:
         self.numbers = {key: value for key, value in self.numbers.items() if isinstance(value, float)}
         self.sample_losses, self.backward_passes, self.predictions, self.copy = None, [], [], None
 
-    def record(self) -> StepRecord:
+    def record(self, has_rivals: bool = False) -> StepRecord:
         only = self.predictions if len(self.predictions) == 1 else []  # a GAN's several are not of labels
         return StepRecord(
-            self.numbers, self.details(), [self.count], self.read - self.started, self.seconds, only
+            self.numbers,
+            self.details(),
+            [self.count],
+            self.read - self.started,
+            self.seconds,
+            only,
+            has_rivals,
         )
 
     def details(self) -> StepDetails:

@@ -25,7 +25,7 @@ class PlainDashboard:
         self._status: Json = {}
         self._exhibits_version: object = None
         self.widget = widgets.VBox()
-        self._backend = RunBackend(self.widget, run)
+        self._backend = RunBackend(self.widget, run, lambda text: self._tabs.show_progress(text))
         self._tabs = Tabs(self._backend)
         self._findings = PlainFindings(self._tabs, on_message)
         self._headline, self._progress = widgets.HTML(layout={"flex": "1"}), widgets.HTML()
@@ -100,12 +100,12 @@ class PlainDashboard:
         self._lr.widget.disabled = state == "finished"
         # The learning rate is the placeholder: under a schedule, a value would overwrite what is typed.
         self._lr.widget.placeholder = "" if status["lr"] is None else f"{status['lr']:.4g}"
-        set_visible(self._lr.widget, status["isDriven"])
+        set_visible(self._lr.widget, status["setsLr"])
         set_visible(self._controls, status["controls"] and not is_diagnosing)
         set_visible(self._actions, not is_diagnosing)
         set_visible(self._refresh, status["follows"] and state != "finished" and not is_diagnosing)
         set_visible(self._tabs.widget, not (status["isBlocked"] or is_diagnosing))
-        self._tabs.offer_steps(status["inspects"])
+        self._tabs.offer_steps(status["inspects"], status["replays"])
         set_visible(self._asking, status["answers"] and not is_diagnosing)
         set_visible(self._weights.widget, status["bestStep"])
 

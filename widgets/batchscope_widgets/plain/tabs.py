@@ -50,12 +50,16 @@ class Tabs:
         self._buttons = {name: button(name.title(), self.open, name) for name in names}
         self._step_field = Field(widgets.IntText, "Step", 130, self._select)
         self._part = Field(widgets.Dropdown, "Micro-batch", 150, self.reload)
+        choices = [("Current", "current"), ("Of this step", "step")]
+        self._weights = Field(widgets.Dropdown, "Weights", 180, self.reload, options=choices)
+        set_visible(self._weights.widget, False)
         self._stepper = row(
             self._step_field.widget,
             button("Earlier", self._step_by, -1),
             button("Later", self._step_by, 1),
             button("Newest", self._step_to, None),
             self._part.widget,
+            self._weights.widget,
         )
         self._cards = Cards(self._show_page, self.open_sample)
         self._history = Field(widgets.Dropdown, "History of", 260, self._show_history)
@@ -82,7 +86,8 @@ class Tabs:
         if len(self._buttons) == 1 and details is None:
             return  # there may be no run to ask
         part = (self._part.value or 0) if details is None else 0
-        defaults = {"batch": {"part": part, "with_losses": True}, "shapes": {"part": part}, "reader": {}}
+        place = {"part": part, "weights": self._weights.value}
+        defaults = {"batch": {**place, "with_losses": True}, "shapes": place, "reader": {}}
         if name == "batch" and "shapes" not in self._buttons:  # a ranking
             self._show_page(0)
         else:
@@ -93,10 +98,14 @@ class Tabs:
         if self._current:
             self.open(self._current)
 
-    def offer_steps(self, can_replay: bool) -> None:
-        """Shows or hides the tabs that rebuild a step, which takes the run's task."""
+    def offer_steps(self, has_task: bool, can_replay: bool) -> None:
+        """Shows or hides the tabs that rebuild a step, and the choice of that step's own weights."""
         for name in STEP_TABS:
-            set_visible(self._buttons[name], can_replay)
+            set_visible(self._buttons[name], has_task)
+        set_visible(self._weights.widget, can_replay)
+
+    def show_progress(self, text: str) -> None:
+        set_html(self._notices, *markup.hints(text))
 
     def ask(self, name: str, question: str, details: Json) -> None:
         """Asks the backend a question, and shows the answer in the tab `name`."""

@@ -97,7 +97,7 @@ class BatchTab {
   }
 
   load(place) {
-    return this.inspectors.ask(this, "batch", { ...place, by_loss: this.#byLoss.checked });
+    return this.inspectors.ask(this, "batch", { ...place, weights: this.inspectors.weights, by_loss: this.#byLoss.checked });
   }
 
   paint({ about, cards, page, pages, lossesPending, hasHistories, step = null }) {

@@ -85,7 +85,7 @@ function header(model, inspectors, diagnoseButton, signal) {
   function update(status) {
     state.dataset.state = status.state;
     [name.title, controls.hidden] = [status.folder, !status.controls];
-    rate.input.disabled = status.state === "finished" || !status.isDriven;
+    rate.input.disabled = status.state === "finished" || !status.setsLr;
     [toggle.disabled, step.disabled] = [!status.canToggle, !status.canStep];
     rate.show(status.lr);
     wait.update(status);

@@ -17,6 +17,8 @@ class Inspectors {
   #step = numberInput(() => this.#step.value !== "" && this.select(Number(this.#step.value)));
   #part = el("select", { ariaLabel: "Micro-batch", hidden: true, onchange: () => this.select(this.place.step, this.#part.selectedIndex) });
   #follow = checkbox();
+  #ownWeights = checkbox();
+  #weightsChoice = el("label", { title: "Replay from the checkpoint before this step, in place of using the current weights", hidden: true }, this.#ownWeights, "Weights of this step");
   #stepper = el(
     "span",
     { className: "bs-right", hidden: true },
@@ -24,6 +26,7 @@ class Inspectors {
     label("Step", this.#step),
     button("›", () => this.select(this.place.step + 1), { ariaLabel: "Next step" }),
     this.#part,
+    this.#weightsChoice,
     el("label", { title: "Show the newest step while the run trains" }, this.#follow, "Follow"),
   );
   #notices = el("div", { role: "status" });
@@ -42,11 +45,21 @@ class Inspectors {
     this.element = div("bs-inspectors", bar, this.#error, this.#notices, debugConsole(model, signal), this.#body);
     this.#step.onfocus = () => (this.#follow.checked = false); // or what is typed would be overwritten
     this.#follow.onchange = () => this.#followNewestStep(signal);
+    this.#ownWeights.onchange = () => {
+      this.#loaded.clear();
+      this.select(this.place.step, this.place.part);
+    };
+    listen(model, "msg:custom", ({ progress }) => progress && this.#notices.replaceChildren(div("bs-hint", progress)), signal);
+  }
+
+  /** The weights with which the kernel is to run the model. */
+  get weights() {
+    return this.#ownWeights.checked && !this.#weightsChoice.hidden ? "step" : "current";
   }
 
   /** Takes in a run's status. Rebuilding a step takes the run's task, and only the Layers tab does without. */
-  update({ inspects, isBlocked, revision }) {
-    [this.#canReplay, this.element.hidden] = [inspects, isBlocked];
+  update({ inspects, replays, isBlocked, revision }) {
+    [this.#canReplay, this.element.hidden, this.#weightsChoice.hidden] = [inspects, isBlocked, !replays];
     for (const [name, tab] of Object.entries(this.#buttons)) tab.hidden = !inspects && name !== "layers";
     this.hint.hidden = !inspects || this.#current !== null;
     if (this.#revision === String(revision)) return;
@@ -157,6 +170,7 @@ class Inspectors {
 
   async #followNewestStep(signal) {
     const loop = (this.following = {});
+    this.#ownWeights.checked = false; // or each step would be replayed
     while (this.#follow.checked && this.following === loop && !signal.aborted) {
       const started = performance.now();
       const step = document.hidden || this.kernel.isBusy ? this.place.step : await this.kernel.ask("newest").catch(() => this.place.step);

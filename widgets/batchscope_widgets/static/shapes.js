@@ -25,7 +25,7 @@ class ShapesTab {
 
   /** `details` are as `_on_tree` in inspector_backend.py takes them. The kernel keeps a comparison until it is closed. */
   load(place, details = {}) {
-    return this.inspectors.ask(this, "shapes", { values: this.#values.checked, ...details, ...place });
+    return this.inspectors.ask(this, "shapes", { values: this.#values.checked, weights: this.inspectors.weights, ...details, ...place });
   }
 
   paint({ rows, hasValues, step, against, marked }) {

@@ -125,7 +125,7 @@ class Retrainer:
         recipe, groups = self._optimizer(change)
         weights = [weight for group in groups for weight in group["params"]]
         model = passes.replay.model
-        with _restoring([*model.parameters(), *weights]), passes.computing():
+        with restoring_weights([*model.parameters(), *weights]), passes.computing():
             with disable_torch_function():  # or `computing` would keep a copy of its own, on the device
                 if not change.continues:
                     state = model.state_dict(keep_vars=True)
@@ -134,14 +134,15 @@ class Retrainer:
                             assign(tensor.data, values)
                 passes.replay.hardware.seed(0)
                 change.prepare(model)
-                updater = _Updater(recipe, groups, change.clip or record.clip)
+                updater = Updater(recipe, groups, change.clip or record.clip)
                 for weight in weights:
                     weight.requires_grad_(True)
             for step in range(steps):
                 loss = passes.loss(parts[step % len(parts)], change.edits, seed=step)
                 if not loss.isfinite():
                     break
-                updater.step(loss)
+                updater.backward(loss)
+                updater.update()
             scored = (parts[:_SCORED_BATCHES], held_out)
             return Outcome(
                 steps, *(passes.score(each, self._graph.output_layers, change.edits) for each in scored)
@@ -164,7 +165,7 @@ class Retrainer:
         return recipe, groups
 
 
-class _Updater:
+class Updater:
     """An optimizer of its own for the weights, which works on the CPU if the device has no room."""
 
     def __init__(self, recipe: OptimizerRecord, groups: list[Group], clip: float | None) -> None:
@@ -177,14 +178,25 @@ class _Updater:
                 [{**group, "params": [self._aliases[each] for each in group["params"]]} for group in groups]
             )
         vars(self._optimizer)["is_a_trial"] = True
+        self._lrs = [group["lr"] for group in groups]
 
-    def step(self, loss: Tensor) -> None:
+    def backward(self, loss: Tensor) -> None:
+        """Adds the loss's gradients to those of the next update."""
         with users_code("training a copy"), disable_torch_function():
-            aliases = list(self._aliases.values())
-            for alias, gradient in zip(aliases, gradients_of(loss, self._weights), strict=True):
-                alias.grad = None if gradient is None else gradient.to(alias.device)
+            for alias, gradient in zip(
+                self._aliases.values(), gradients_of(loss, self._weights), strict=True
+            ):
+                if gradient is not None:
+                    gradient = gradient.to(alias.device)
+                    alias.grad = gradient if alias.grad is None else alias.grad + gradient
+
+    def update(self, scale: float = 1.0) -> None:
+        """Steps the optimizer, with each group's learning rate times `scale`."""
+        with users_code("training a copy"), disable_torch_function():
+            for group, lr in zip(self._optimizer.param_groups, self._lrs, strict=True):
+                group["lr"] = lr * scale
             if self._clip:
-                nn.utils.clip_grad_norm_(aliases, self._clip)
+                nn.utils.clip_grad_norm_(list(self._aliases.values()), self._clip)
             self._optimizer.step()
             self._optimizer.zero_grad()
             for weight, alias in () if self._is_in_place else self._aliases.items():
@@ -218,7 +230,7 @@ def gradients_off_the_device(model: nn.Module | None) -> Iterator[None]:
 
 
 @contextmanager
-def _restoring(weights: Sequence[Tensor]) -> Iterator[None]:
+def restoring_weights(weights: Sequence[Tensor]) -> Iterator[None]:
     kept = [(weight, _on_cpu(weight), weight.requires_grad) for weight in dict.fromkeys(weights)]
     try:
         yield

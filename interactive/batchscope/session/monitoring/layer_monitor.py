@@ -51,7 +51,7 @@ class LayerMonitor(Observer):
         self._optimizers: dict[Optimizer, int] = {}  # the step of each one's newest update
         self._observed: LayerStep | None = None  # the step whose forward pass is under way
         self._observing, self._thread = ExitStack(), 0
-        self._has_failed = False
+        self._has_failed = self._has_rivals = False
 
     def before_step(self, step: int) -> None:
         if self._observed is not None:
@@ -72,6 +72,7 @@ class LayerMonitor(Observer):
             self._work(self._steps[-1].updates.after)
 
     def after_step(self, step: int, record: StepRecord) -> None:
+        self._has_rivals = record.has_rivals
         if self._unpaid > 0:
             self._unpaid = max(self._unpaid - record.step_seconds * _SHARE_OF_THE_TIME, 0.0)
         if self._observed is not None and self._observed.step <= step:
@@ -122,7 +123,7 @@ class LayerMonitor(Observer):
     def _begin(self, step: int) -> None:
         self._last_begun, self._thread = step, threading.get_ident()
         self._optimizers = {each: at for each, at in self._optimizers.items() if at >= step - _LONGEST_WAIT}
-        self._observed = LayerStep(step, self._model())
+        self._observed = LayerStep(step, self._model(), self._has_rivals)
         self._steps.append(self._observed)
         self._observing.enter_context(observe_eager_calls(self))
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ...utils.pytree import children
+from ...utils.torch_private import is_in_backward
 from .layer_values import DeviceValues, is_measurable
 
 _MOST_CALLS = 32  # of one layer in one forward pass
@@ -81,10 +82,14 @@ class LayerOutputs:
     """Is told of each call of a module in the model, and measures those of the `layers`.
 
     A layer is measured in the first forward pass that reaches it. So further micro-batches, an evaluation and
-    the recomputation of activation checkpoints are left out.
+    the recomputation of activation checkpoints are left out. With `all_passes`, as for a GAN, every pass with
+    gradients counts as further calls.
     """
 
-    def __init__(self, layers: Container[nn.Module], device: torch.device, values: DeviceValues) -> None:
+    def __init__(
+        self, layers: Container[nn.Module], device: torch.device, values: DeviceValues, all_passes: bool
+    ) -> None:
+        self._all_passes = all_passes
         self._layers, self._clock, self._values = layers, _Clock(device), values
         self._pass, self._open = _Pass(False), list[LayerCall | None]()
         self._calls: dict[nn.Module, tuple[_Pass, list[LayerCall]]] = {}
@@ -144,7 +149,10 @@ class LayerOutputs:
         first_pass, calls = self._calls.get(layer, (None, []))
         if first_pass is None or (self._pass.has_grad and not first_pass.has_grad):
             first_pass, calls = self._calls[layer] = self._pass, []
-        if first_pass is not self._pass or len(calls) == _MOST_CALLS:
+        counts = first_pass is self._pass or (
+            self._all_passes and self._pass.has_grad and not is_in_backward()
+        )
+        if not counts or len(calls) == _MOST_CALLS:
             return None
         calls.append(LayerCall(layer, len(calls), self._clock.mark()))
         return calls[-1]

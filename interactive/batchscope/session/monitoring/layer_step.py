@@ -24,7 +24,7 @@ class LayerStep:
     A layer is a module that has no others inside it, or that has weights of its own.
     """
 
-    def __init__(self, step: int, model: nn.Module) -> None:
+    def __init__(self, step: int, model: nn.Module, all_passes: bool = False) -> None:
         self.step, self.optimizers = step, set[Optimizer]()
         self.names = {module: name or type(module).__name__ for name, module in model.named_modules()}
         self._weights = _weights_by_layer(self.names)
@@ -33,7 +33,7 @@ class LayerStep:
             self._weights = {layer: [] for layer in self._weights}
         self._values = DeviceValues()
         device = torch.device("cpu") if first is None else first.device
-        self.outputs = LayerOutputs(self._weights, device, self._values)
+        self.outputs = LayerOutputs(self._weights, device, self._values, all_passes)
         self.updates = LayerUpdates(self._values)
 
     def before_update(self, optimizer: Optimizer, others: Iterable[Optimizer]) -> None:

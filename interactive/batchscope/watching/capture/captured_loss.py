@@ -32,7 +32,7 @@ class CapturedLoss:
         self._model, self._given = model, given
         self._graph: LossGraph | None = None
         self.autograd_log = AutogradLog()  # of the steps that are recorded
-        self._captured_steps = self._tries = 0
+        self._captured_steps = self._tries = self._rivals = 0
         self._has_frozen_tensors = False
         self._recording: GraphRecorder | None = None
         self._while_recording = ExitStack()
@@ -92,7 +92,7 @@ class CapturedLoss:
             self.caveat if self.is_ready else self.why_not_ready,
         )
         if has_rival_optimizers and not (self._given or task._loss_caveat):
-            task._loss_caveat = "The loop has several optimizers, and only one loss has been captured."
+            task._loss_caveat = "The loop has several optimizers, whose losses can't be checked as one."
         return task
 
     def begin(self, batches: Sequence[Any], first: int) -> None:
@@ -100,9 +100,21 @@ class CapturedLoss:
         if self._recording is not None:
             with try_user_code():
                 self._recording.add_batch(batches[-1])
-        elif self._given is None and self._captured_steps < _CAPTURED_STEPS and self._tries < _MOST_TRIES:
+        elif self._given is None and self._tries < _MOST_TRIES and not self._is_complete:
             self._tries += 1
             self.follow(batches, first)
+
+    @property
+    def _is_complete(self) -> bool:
+        captured = len(self._graph.passes) if self._graph else 0
+        return self._captured_steps >= _CAPTURED_STEPS and captured >= self._rivals
+
+    def note_update(self, name: str, rivals: int) -> None:
+        """Takes the name of an optimizer's loss, and the number of optimizers that have one each."""
+        if rivals > self._rivals:  # one may update only every few steps
+            self._rivals, self._tries, self._factor = rivals, 0, None
+        if self._recording is not None:
+            self._recording.claim(name)
 
     def follow(self, batches: Sequence[Any], first: int) -> None:
         """Starts to record what the loop does with these batches, unless that is under way."""
@@ -136,7 +148,7 @@ class CapturedLoss:
             self._check.compare(step, logged, expected, self._factor)
         if (recording := self._recording) and (recording.has_ended or step >= self._last_step):
             self.end()
-            if self._given is None and recording.has_ended:
+            if self._given is None and recording.has_ended and not self._rivals:
                 # A loop that logs only now and then may log the mean of several steps.
                 self._factor = None if logged is None else recording.factor_of(logged)
                 self._python_factors.append(recording.python_factor)
@@ -167,8 +179,10 @@ class CapturedLoss:
             recording, self._recording = self._recording, None
             self._while_recording.close()
             if self._given is None and (graph := recording.graph(has_failed and self._graph is None)):
-                self._has_frozen_tensors = bool(self._graph and graph.has_other_constants_than(self._graph))
-                self._graph = graph
+                older = self._graph
+                if older and len(older.passes) == len(graph.passes):
+                    self._has_frozen_tensors = graph.has_other_constants_than(older)
+                self._graph = older if older and len(older.passes) > len(graph.passes) else graph
                 self._captured_steps += 1
 
     def enter_training(self) -> None:

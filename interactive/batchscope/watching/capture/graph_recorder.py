@@ -20,7 +20,7 @@ from ...utils.errors import try_user_code
 from ...utils.pytree import children, leaves, with_children
 from ...utils.snapshot import attributes
 from ...utils.source_lines import users_line
-from ...utils.torch_private import suspend_function_mode
+from ...utils.torch_private import is_in_backward, suspend_function_mode
 from .loss_graph import ASSIGNMENTS, BATCH, LossGraph, RecordedCall, ValueRef
 from .origins import OriginTracker
 from .sizes import SizeTracker
@@ -41,6 +41,9 @@ class GraphRecorder(TorchFunctionMode):
         self._origins, self._sizes = OriginTracker(), SizeTracker()
         self._calls: list[RecordedCall] = []
         self._end: ValueRef | None = None
+        self._unclaimed: list[ValueRef] = []  # the losses that have gone backward since the last update
+        self._passes: dict[str, list[ValueRef]] = {}
+        self._constants: dict[int, list[Tensor]] = {}  # by the id of the loop's tensor that they share
         self._is_in_a_layer = self._has_given_up = False
         self.modes: dict[nn.Module, bool] = {}
         self._batches, self._loss_value = 0, math.nan
@@ -62,13 +65,20 @@ class GraphRecorder(TorchFunctionMode):
 
     @property
     def _is_recording(self) -> bool:
-        is_over = self._has_given_up or self._end is not None or len(self._calls) >= _MOST_CALLS
+        # What follows the loss may be another optimizer's pass, unless it has no gradients.
+        is_over = self._has_given_up or len(self._calls) >= _MOST_CALLS
+        is_over |= self._end is not None and (not torch.is_grad_enabled() or is_in_backward())
         return not (is_over or self._is_in_a_layer) and threading.get_ident() == self._thread
 
     def end_at(self, loss: object) -> None:
         """Ends the recording at that tensor, if it comes from a recorded call."""
         if self._end is None and (end := self._origins.of(loss)):
             self._end, self._loss_value = end, float(torch.as_tensor(loss).detach().float().mean())
+
+    def claim(self, name: str) -> None:
+        """Gives that name to the losses that have gone backward since the last update."""
+        if self._unclaimed:
+            self._passes[name], self._unclaimed = self._unclaimed, []
 
     @property
     def has_ended(self) -> bool:
@@ -103,9 +113,9 @@ class GraphRecorder(TorchFunctionMode):
         factors = self._unscaled(self._end)[1] if self._end else []
         return math.prod(each for each in factors if not isinstance(each, Tensor))
 
-    def _calls_for(self, end: ValueRef) -> dict[int, RecordedCall]:
-        needed = {end.call}
-        for number in range(end.call, -1, -1):
+    def _calls_for(self, *ends: ValueRef) -> dict[int, RecordedCall]:
+        needed = {end.call for end in ends}
+        for number in range(max(needed), -1, -1):
             if number in needed:
                 needed.update(value.call for value in self._calls[number].values)
         return {number: self._calls[number] for number in sorted(needed - {BATCH})}
@@ -116,12 +126,15 @@ class GraphRecorder(TorchFunctionMode):
         end = self._unscaled(self._end)[0] if self._end else last
         if end is None or self._has_given_up:
             return None
-        calls = self._calls_for(end)
+        passes = self._passes if len(self._passes) > 1 else {}
+        calls = self._calls_for(end, *chain(*passes.values()))
         layers = [call for call in calls.values() if isinstance(call.function, nn.Module)]
         failed_before_the_model = has_failed and not layers
         uses_the_batch = failed_before_the_model or any(call.values for call in layers)
         step = self.source_step() or self._step
-        return LossGraph(step, calls, end, not self.has_ended, self._batches) if uses_the_batch else None
+        return (
+            LossGraph(step, calls, end, not self.has_ended, self._batches, passes) if uses_the_batch else None
+        )
 
     def wants(self, layer: nn.Module) -> bool:
         """Whether a call of this layer is to be recorded."""
@@ -148,6 +161,11 @@ class GraphRecorder(TorchFunctionMode):
         first = args[0] if args else None
         if name == "backward" and args:
             self.end_at(first)
+            if loss := self._origins.of(first):
+                self._unclaimed.append(self._unscaled(loss, only_tensors=True)[0])
+        elif name == "fill_":  # as DCGAN does with its labels, between its passes
+            for constant in self._constants.pop(id(first), ()):
+                constant.data = constant.clone()
         if self._is_recording:
             with self._giving_up_on_error():  # before the op, which may raise
                 origins = (self._origins.of(leaf) for _, leaf in leaves((args, kwargs)))
@@ -191,7 +209,9 @@ class GraphRecorder(TorchFunctionMode):
         autocast = next(((kind, torch.get_autocast_dtype(kind)) for kind in devices), None)
         named = {name: self._template(value) for name, value in kwargs.items()}
         given = tuple(map(self._template, args))
-        return RecordedCall(function, given, named, autocast, users_line(), torch.is_grad_enabled())
+        return RecordedCall(
+            function, given, named, autocast, users_line(), torch.is_grad_enabled(), self.has_ended
+        )
 
     def _template(self, value: Any) -> Any:
         """A copy of `value`, with a `ValueRef` for each part that a replay has to compute again."""
@@ -200,7 +220,10 @@ class GraphRecorder(TorchFunctionMode):
         if isinstance(value, torch.Generator):  # a replay must not advance it
             return None
         if (inside := children(value)) is None:
-            return value.detach() if isinstance(value, Tensor) and id(value) not in self._own else value
+            if not isinstance(value, Tensor) or id(value) in self._own:
+                return value
+            self._constants.setdefault(id(value), []).append(constant := value.detach())
+            return constant
         if found := self._origins.of_group(value):
             return found
         parts = [self._template(part) for _, part in inside]
@@ -208,13 +231,15 @@ class GraphRecorder(TorchFunctionMode):
             return self._append(RecordedCall(PackedSequence, tuple(parts), {}))
         return tuple(parts) if isinstance(value, torch.Size) else with_children(value, parts)
 
-    def _unscaled(self, loss: ValueRef) -> tuple[ValueRef, list[Any]]:
+    def _unscaled(self, loss: ValueRef, only_tensors: bool = False) -> tuple[ValueRef, list[Any]]:
         """The loss before it was scaled by a `GradScaler` or for accumulation, and the factors."""
         factors = []
         with suppress(ValueError, TypeError, RuntimeError):
             while loss.call != BATCH and (call := self._calls[loss.call]).name in _SCALINGS:
                 given, factor = call.args
                 if not isinstance(given, ValueRef) or not float(factor) > 0:
+                    break
+                if only_tensors and not isinstance(factor, Tensor):
                     break
                 factors.append(factor if call.name.startswith("mul") else 1 / factor)
                 loss = given

@@ -7,7 +7,7 @@ around those calls is replayed op by op.
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -62,6 +62,7 @@ class RecordedCall:
     autocast: tuple[str, torch.dtype] | None = None
     line: SourceLine | None = None
     had_grad_enabled: bool = True
+    follows_a_backward: bool = False  # so it may write to what an earlier pass has saved
 
     @property
     def name(self) -> str:
@@ -81,6 +82,8 @@ class RecordedCall:
             return leaf.clone() if type(leaf) is Tensor else leaf  # the call may write to it
 
         args, kwargs = tree_map(filled, (self.args, self.kwargs))
+        if self.follows_a_backward and self.name.endswith("_") and not self.name.endswith("__"):
+            args = (args[0].clone(), *args[1:]) if args and isinstance(args[0], Tensor) else args
         with ExitStack() as stack:
             stack.callback(replayed_line.reset, replayed_line.set(self.line))
             if self.autocast:
@@ -93,19 +96,25 @@ class RecordedCall:
 
 @dataclass
 class LossGraph:
-    """A `loss(model, batch)` function that replays the calls that were recorded in one step."""
+    """A `loss(model, batch)` function that replays the calls that were recorded in one step.
+
+    In a loop whose optimizers have `passes` of their own, it gives a term for each optimizer.
+    """
 
     step: int
     calls: dict[int, RecordedCall]
     end: ValueRef
     is_cut_short: bool  # by an error
     batches: int  # how many the loop had fetched, any of which the calls may name
+    passes: dict[str, list[ValueRef]] = field(default_factory=dict)
     _is_opaque = True
 
     def __call__(self, _model: nn.Module, batch: Any) -> Any:
         results = {BATCH: [batch] * self.batches}
         for number, call in self.calls.items():
             results[number] = call.replay(results)
+        if self.passes:
+            return {name: sum(end.resolve(results) for end in ends) for name, ends in self.passes.items()}
         loss = self.end.resolve(results)
         if self.is_cut_short and not (isinstance(loss, Tensor) and loss.ndim == 0):
             raise LookupError("The loop failed before it first reached its loss.")
