@@ -11,17 +11,16 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from batchscope.optim import loss_accumulator
+from batchscope.optim.loss_accumulator import LossAccumulator
 from batchscope.session.monitoring.finding_monitor import FindingMonitor
 from batchscope.session.monitoring.layer_monitor import LayerMonitor
 from batchscope.session.monitoring.layer_step import LayerStep
 from batchscope.session.session import Session
 from batchscope.store import journal
 from batchscope.store.journal import StepDetails
-from batchscope.watching import loop
 from batchscope.watching.gradient_probe import GradientProbe
-from batchscope.watching.loop import WatchedLoop
 from batchscope.watching.loop_observer import LoopObserver
+from batchscope.watching.step import WatchedStep
 
 from .lines import ResultRow, Setting, figure
 from .mlp import MlpLoops
@@ -44,9 +43,8 @@ _MONITORING = [
 ]
 # From the loss's graph to the journal's line.
 _RECORDING_LOSSES = [
-    (loss_accumulator, "losses_by_sample"),
-    (loss_accumulator, "read_predictions"),
-    (WatchedLoop, "_before_backward"),
+    (LossAccumulator, "_read_samples"),
+    (WatchedStep, "read_loss"),
     (StepDetails, "completed"),
     (journal, "_base64"),
 ]
@@ -119,14 +117,6 @@ def shares(setting: Setting) -> Iterator[ResultRow]:
 
 
 def sample_losses(setting: Setting) -> Iterator[ResultRow]:
-    with ExitStack() as patches:
-        for module in loss_accumulator, loop:
-            patches.enter_context(patch.object(module, "read_predictions", lambda *_: None))
-        yield from _recording(setting, "cross entropy")
-    yield from _recording(setting, "cross entropy and prediction")
-
-
-def _recording(setting: Setting, what: str) -> Iterator[ResultRow]:
     rounds, steps = setting.size((5, 3000), (1, 2 * _FIRST_STEPS))
     for driver in DRIVERS:
         added, rest = [], []
@@ -136,7 +126,7 @@ def _recording(setting: Setting, what: str) -> Iterator[ResultRow]:
             added.append(np.mean(meter.added[_FIRST_STEPS:]))
             rest.append(np.mean(np.diff(meter.ends[_FIRST_STEPS:])) - added[-1])
         yield ResultRow(
-            f"Recording each sample's {what}, in `{driver}` with a 1 ms step",
+            f"Recording each sample's cross entropy and prediction, in `{driver}` with a 1 ms step",
             figure(added, "µs", 1e6),
             f"The rest of a step {figure(rest, 'ms', 1000)}",
             list(100 * np.divide(added, rest)),

@@ -44,7 +44,7 @@ def _time_loaders(sets: dict, cache: bool, *lengths: int) -> dict[str, list[floa
         ultra.copy_dataset(files, rows, files) as data,
         clock.in_subprocess(ultra.read_endlessly, data, cache) as theirs,
     ):
-        return clock.in_time_loaders({**loops, "theirs": theirs}, *lengths)
+        return clock.in_turns({**loops, "theirs": theirs}, *lengths)
 
 
 def _result_row(measure: str, seconds: dict[str, list[float]], name: str, **rest) -> ResultRow:

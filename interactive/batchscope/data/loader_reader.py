@@ -1,7 +1,8 @@
 """Reads as a user's `DataLoader` would, but under seeds that let a batch be rebuilt."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from torch.utils.data import Subset, default_collate
@@ -31,6 +32,9 @@ class LoaderReader(Reader):
             self._latest_batch = key, self._read_together(spec)
         samples = self._latest_batch[1]
         return snapshot(samples[index]) if index in samples else self.dataset.__getitems__([index])[0]
+
+    def getter(self, spec: BatchSpec) -> Callable[[int], Any]:
+        return partial(self.item, spec) if self._reads_together else self.dataset.__getitem__
 
     @cached_property
     def batch_stages(self) -> list[Stage]:

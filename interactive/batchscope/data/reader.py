@@ -1,21 +1,21 @@
 """Turns a `BatchSpec` into a batch: reads samples, transforms and collates them, transforms the batch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch.utils.data import TensorDataset, default_collate
+from torch.utils.data import TensorDataset, default_collate, get_worker_info
 
-from ..utils.heartbeat import mark
+from ..utils.heartbeat import mark, marker
 from ..utils.reachable import reachable
 from ..utils.sample_ref import SampleRef
 from .checksum import Shapes, checksum_and_shapes
 from .compose_proxy import Place, places_in
 from .label_field import LabelField
-from .rng import derive_seed, global_states, has_drawn, seed_globals, start_draw_check
+from .rng import DrawCheck, derive_seed, global_states, seed_globals
 from .sampler import DELETED, BatchSpec, Slot, StepSampler, indices_of
 from .sources import source_of
 from .stages import Context, Stage
@@ -67,15 +67,23 @@ class Reader:
         with one_thread():
             return [self.read_part(spec, slots) for slots in spec.parts]
 
-    def read_part(self, spec: BatchSpec, slots: list[Slot]) -> MicroBatch:
-        """Reads one micro-batch."""
+    def read_part(
+        self,
+        spec: BatchSpec,
+        slots: list[Slot],
+        around_seeding: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> MicroBatch:
+        """Reads one micro-batch. Outside `around_seeding`, the global generators stay as they are."""
         indices = indices_of(slots)
         if self._tensors and not spec.labels:
             rows = torch.tensor(indices)
             with suppress(IndexError, RuntimeError):  # read one by one, the error is a sample's
                 data = [tensor.index_select(0, rows).contiguous() for tensor in self._tensors]
                 return MicroBatch(data, indices, [], *checksum_and_shapes(data))
-        data, drawn = self._read(spec, slots)
+        if (made := self._read_unseeded(spec, slots)) is None:
+            with around_seeding():
+                made = self._read(spec, slots)
+        data, drawn = made
         return MicroBatch(data, indices, drawn, *checksum_and_shapes(data))
 
     def item(self, spec: BatchSpec, index: int) -> Any:
@@ -83,6 +91,10 @@ class Reader:
         if index in spec.labels and self.label_field is not None:
             return self.label_field.replace(self.dataset[index], *spec.labels[index])
         return self.dataset[index]
+
+    def getter(self, spec: BatchSpec) -> Callable[[int], Any]:
+        """Returns `item` for that batch, without the call in between where that adds nothing."""
+        return partial(self.item, spec) if spec.labels else self.dataset.__getitem__
 
     def sample_ref(self, index: int) -> SampleRef:
         return SampleRef(index, source_of(self.dataset, index), self.split)
@@ -106,28 +118,41 @@ class Reader:
         stages = [*self.transforms, *self.batch_transforms]
         return [self.dataset, *(stage.function for stage in stages), self.collate]
 
+    @cached_property
+    def _only_stacks(self) -> bool:
+        return not self.batch_transforms and self.collate in (None, default_collate)
+
     @property
     def _tensors(self) -> tuple[torch.Tensor, ...]:
         """The tensors of a `TensorDataset` whose rows are merely stacked, which can be done in one go."""
-        is_plain = not (self.transforms or self.batch_transforms) and self.collate in (None, default_collate)
-        return self.dataset.tensors if is_plain and type(self.dataset) is TensorDataset else ()
+        is_plain = type(self.dataset) is TensorDataset and self._only_stacks and not self.transforms
+        return self.dataset.tensors if is_plain else ()
 
-    def _read(self, spec: BatchSpec, slots: list[Slot]) -> tuple[Any, list[int]]:
-        """Returns the batch and the indices of the samples that its stages drew.
+    def _read_unseeded(self, spec: BatchSpec, slots: list[Slot]) -> tuple[Any, list[int]] | None:
+        """Returns the batch and the indices that its stages drew, unless it takes seeds.
 
-        It seeds the global generators only once a stage is seen to draw from them. Seeding for each sample
+        The global generators are seeded only once a stage is seen to draw from them. Seeding for each sample
         costs a third of a 1 ms step, and changes nothing for stages that don't draw.
         """
+        if self._samples_draw is not False or self._batch_draws:
+            return None
+        builder = BatchBuilder(self, spec)
+
+        def read() -> tuple[Any, list[int]]:
+            samples = builder.add_samples(slots, seeded=False).samples
+            return (self._only_stacks and _stacked(samples)) or builder.batch(seeded=False), builder.drawn
+
+        if (made := _unless_it_draws(read)) is None:
+            self._samples_draw = None  # something drew, but it is not known which stage
+        return made
+
+    def _read(self, spec: BatchSpec, slots: list[Slot]) -> tuple[Any, list[int]]:
+        """Reads under seeds, and notes whether the samples' or the batch's stages need them."""
         if self._samples_draw is False:
             builder = BatchBuilder(self, spec)
-            if not self._batch_draws:
-                if made := _unless_it_draws(
-                    lambda: (builder.add_samples(slots, False).batch(False), builder.drawn)
-                ):
-                    return made
-            elif _unless_it_draws(lambda: builder.add_samples(slots, seeded=False)):
+            if _unless_it_draws(lambda: builder.add_samples(slots, seeded=False)):
                 return builder.batch(), builder.drawn
-            self._samples_draw = None  # something drew, but it is not known which stage
+            self._samples_draw = None
         is_new = self._samples_draw is None
         builder = BatchBuilder(self, spec).add_samples(slots, watch=is_new)
         self._samples_draw = self._samples_draw or builder.drew_globally
@@ -139,14 +164,33 @@ class Reader:
 
 def _unless_it_draws(work: Callable[[], Any]) -> Any:
     """Returns the result of `work`, or `None` if it drew from a global generator."""
-    start_draw_check()
+    check = DrawCheck()
     try:
         result = work()
     except ReadError:
-        if not has_drawn():
+        if not check.undo_draws():
             raise
         return None
-    return None if has_drawn() else result
+    return None if check.undo_draws() else result
+
+
+def _stacked(samples: list[Any]) -> list[torch.Tensor] | None:
+    """Does as `default_collate` does for tuples of tensors and integers, in half its time.
+
+    It leaves to that any other samples, any error, and a worker's batch, which belongs in shared memory.
+    """
+    if set(map(type, samples)) != {tuple} or get_worker_info() is not None:
+        return None
+    with suppress(RuntimeError, TypeError, ValueError):
+        stacked = []
+        for column in zip(*samples, strict=True):
+            if (kind := type(column[0])) is not int and (
+                kind is not torch.Tensor or column[0].layout != torch.strided
+            ):
+                return None
+            stacked.append(torch.tensor(column) if kind is int else torch.stack(column))
+        return stacked
+    return None
 
 
 class BatchBuilder:
@@ -186,11 +230,11 @@ class BatchBuilder:
 
     def _add_untransformed(self, slots: list[Slot]) -> "BatchBuilder":
         """The fast path of `add_samples`, for samples that need neither seeds nor transforms."""
-        item, spec, split = self.reader.item, self.spec, self._split
+        item, mark_sample, add = self.reader.getter(self.spec), marker(self._split, READ), self.samples.append
         try:
             for _, index in slots:
-                mark(index, split, READ)
-                self.samples.append(item(spec, index))
+                mark_sample(index)
+                add(item(index))
         except Exception as error:
             raise ReadError(READ, [index], self.reader.split) from error
         self.slots += slots
@@ -259,14 +303,14 @@ def _seeds_itself(value: object) -> bool:
     return hasattr(type(value), "set_random_seed")
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
+class one_thread:  # noqa: N801  (as `torch.no_grad`, and since a generator would take longer in each step)
     """Makes torch compute on one thread, as workers do, since a sum over several rounds differently."""
-    threads = torch.get_num_threads()
-    if threads > 1:
-        torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        if threads > 1:
-            torch.set_num_threads(threads)
+
+    def __enter__(self) -> None:
+        self._threads = torch.get_num_threads()
+        if self._threads > 1:
+            torch.set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        if self._threads > 1:
+            torch.set_num_threads(self._threads)

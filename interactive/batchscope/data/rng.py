@@ -1,10 +1,11 @@
 """Derives seeds from the run's seed, and seeds, restores and watches the global random generators."""
 
+import ctypes
 import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -46,30 +47,51 @@ def preserve_rng() -> Iterator[None]:
 def global_states() -> dict[str, int]:
     """A checksum of each global generator's state, to compare before and after code that may draw from it.
 
-    It is slower than `start_draw_check`, but leaves the generators alone.
+    It is slower than a `DrawCheck`, but tells the generators apart.
     """
     states = {"random": random.getstate(), "np.random": np.random.get_state()}
     checksums = {name: crc32(pickle.dumps(state)) for name, state in states.items()}
     return checksums | {"torch": crc32(torch.get_rng_state().numpy().data)}
 
 
-def start_draw_check() -> None:
-    """Puts the global generators in a state from which `has_drawn` can tell a draw."""
-    seed_globals(0)
+class DrawCheck:
+    """Tells whether anything has drawn from a global generator, in a fraction of `preserve_rng`'s time."""
+
+    __slots__ = ("_numpy", "_python", "_torch")
+
+    def __init__(self) -> None:
+        self._python, self._numpy, self._torch = random.getstate(), _numpy_state(), _torch_state()
+
+    def undo_draws(self) -> bool:
+        """Puts the generators back if anything has drawn from them, and tells whether anything has."""
+        if (
+            self._python == random.getstate()
+            and self._numpy == _numpy_state()
+            and self._torch.equal(_torch_state())
+        ):
+            return False
+        random.setstate(self._python)
+        torch.set_rng_state(self._torch)
+        if isinstance(self._numpy, bytes):
+            _memory_of(np.random.get_bit_generator()).raw = self._numpy
+        else:
+            np.random.get_bit_generator().state = pickle.loads(self._numpy[0])
+        return True
 
 
-def has_drawn() -> bool:
-    """Whether anything drew from a global generator since `start_draw_check`."""
-    return _next_draws() != _first_draws()
+_torch_state = torch.default_generator.get_state
 
 
-def _next_draws() -> tuple[float, float, bytes]:
-    """A fingerprint of the global generators. torch's state is quicker to get than a number from it."""
-    return random.random(), np.random.random(), torch.default_generator.get_state().numpy().tobytes()
+def _numpy_state() -> bytes | tuple[bytes]:
+    generator = np.random.get_bit_generator()
+    return (
+        _memory_of(generator).raw
+        if type(generator) is np.random.MT19937
+        else (pickle.dumps(generator.state),)
+    )
 
 
-@cache
-def _first_draws() -> tuple[float, float, bytes]:
-    with preserve_rng():
-        start_draw_check()
-        return _next_draws()
+@lru_cache(maxsize=1)
+def _memory_of(generator: Any) -> Any:
+    """Maps a Mersenne Twister's 624 words and its position, which its `state` would copy one by one."""
+    return (ctypes.c_char * (4 * 625)).from_address(generator.ctypes.state_address)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..task.gradients import multiply
 from ..task.loss import Losses
 from ..task.normaliser import Normaliser, normaliser_of
-from ..task.predictions import Predictions, read_predictions
+from ..task.predictions import Predictions, read_plain_cross_entropy, read_predictions
 from ..task.sample_losses import losses_by_sample
 from ..utils.pytree import tree_map
 
@@ -53,13 +53,12 @@ class LossAccumulator:
         Args:
             by_samples: Whether to take the loss for a mean over samples, without reading its graph.
         """
-        self.sample_losses.append(losses_by_sample(losses, samples))
-        noted = (Predictions.of(logits.log_softmax(dim=-1), labels) for logits, labels in losses.noted)
-        self.predictions.append(next(noted) if losses.noted else read_predictions(losses.total, samples))
-        self.are_from_graph |= not losses.is_per_sample
-        terms = {LOSS: losses.total.detach()}
-        terms.update((("term", name), value.detach()) for name, value in losses.terms.items())
-        logged = {("logged", name): value for name, value in losses.logged.items()}
+        self._read_samples(losses, samples)
+        terms, logged = {LOSS: losses.total.detach()}, {}
+        for name, value in losses.terms.items():
+            terms["term", name] = value.detach()
+        for name, value in losses.logged.items():
+            logged["logged", name] = value
         if samples == self.samples:
             self.numbers, self.count = terms | logged, samples
             return losses.total
@@ -75,6 +74,17 @@ class LossAccumulator:
             self.numbers[key] = self.numbers.get(key, 0) + value * (samples / self.samples)
         return losses.total * weight
 
+    def _read_samples(self, losses: Losses, samples: int) -> None:
+        """Notes each sample's loss and prediction."""
+        if samples == self.samples and (plain := read_plain_cross_entropy(losses.total, samples)):
+            self.sample_losses.append(None)
+            self.predictions.append(plain)
+            return
+        self.sample_losses.append(losses_by_sample(losses, samples))
+        noted = (Predictions.of(logits.log_softmax(dim=-1), labels) for logits, labels in losses.noted)
+        self.predictions.append(next(noted) if losses.noted else read_predictions(losses.total, samples))
+        self.are_from_graph |= not losses.is_per_sample
+
     def finish(self, gradients: list[Tensor]) -> None:
         """Corrects the losses and their gradients, now that the whole batch's normaliser is known."""
         if not isinstance(self.count, Tensor) and self.count == self.samples:
@@ -87,10 +97,12 @@ class LossAccumulator:
         multiply(gradients, factor)
 
     def per_sample(self) -> Tensor | None:
+        if len(self.sample_losses) == 1:
+            return self.sample_losses[0]
         known = [losses for losses in self.sample_losses if losses is not None]
         if len(known) < len(self.sample_losses):
             return None
-        return known[0] if len(known) == 1 else torch.cat(known)
+        return torch.cat(known)
 
     def is_finite(self) -> bool:
         return LOSS not in self.numbers or bool(self.numbers[LOSS].isfinite())

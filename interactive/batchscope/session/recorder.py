@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..store.journal import Journal, StepDetails
-from ..task.predictions import Predictions, as_records
+from ..store.journal import Journal
+from ..task.predictions import as_records
 from .observer import Observer, StepRecord
 
 _RESERVED = {
@@ -20,17 +20,21 @@ class Recorder(Observer):
         self._journal, self._history = journal, journal.history
         self._kinds = dict(_RESERVED)
         self._names: dict[tuple[str, str], str] = {}
-        self._unpacked: list[tuple[StepDetails, Sequence[Predictions]]] = []
+        self._shapes: object = None  # of the last step, which are mostly those of the next
+        self._input_size = 0
+        self._unpacked: list[StepRecord] = []
 
     def after_step(self, step: int, record: StepRecord) -> None:
         names = self._names
         numbers = {names.get(key) or self._series(*key): value for key, value in record.numbers.items()}
-        if size := max(map(input_size, record.details.shapes, record.sizes)):
-            numbers["input_size"] = size
+        if (shapes := (record.details.shapes, record.sizes)) != self._shapes:
+            self._shapes, self._input_size = shapes, max(map(input_size, *shapes))
+        if self._input_size:
+            numbers["input_size"] = self._input_size
         numbers["wait_seconds"] = record.wait_seconds
         numbers["step_seconds"] = record.step_seconds  # last, since it tells a reader that the step is whole
         if record.predictions and all(record.predictions) and self._journal.writes:
-            self._unpacked.append((record.details, record.predictions))
+            self._unpacked.append(record)
             record.details.read_predictions = self._pack_predictions
         self._journal.record_step(step, numbers, self._kinds, record.details)
 
@@ -43,9 +47,11 @@ class Recorder(Observer):
     def _pack_predictions(self) -> None:
         """Gives all waiting steps their records at once, which takes a fraction of the time."""
         steps, self._unpacked = self._unpacked, []
-        records, first = as_records([each for _, parts in steps for each in parts]), 0
-        for details, parts in steps:
-            last = first + sum(each.labels.shape[0] for each in parts)
+        (records, losses), first = as_records([each for step in steps for each in step.predictions]), 0
+        for step in steps:
+            details, last = step.details, first + sum(step.sizes)
+            if step.predictions[0].gives_losses and details.sample_losses is None:
+                details.sample_losses, details.losses_are_from_graph = losses[first:last], True
             details.predictions, details.read_predictions, first = records[first:last], None, last
 
     def _series(self, kind: str, name: str) -> str:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from torch.optim import Optimizer
 
 _POLL_SECONDS, _FLUSH_SECONDS, _SLEEP_SECONDS = 0.05, 1.0, 0.01
+_IN_EACH_STEP = ("before_step", "before_update", "after_update", "after_step")
 
 
 class Session:
@@ -55,13 +56,21 @@ class Session:
         self.is_running = self.pause_requested = False
         self.pause_at = math.inf
         self.evaluated: tuple[int, int] | None = None  # an evaluation's batches: those done, and all or 0
-        self._observers: list[Observer] = [Recorder(journal)]
+        self._observers: list[Observer] = []
+        self._in_each_step: dict[str, list[Callable[..., None]]] = {name: [] for name in _IN_EACH_STEP}
+        self.add_observer(Recorder(journal))
         self._is_finished, self._is_child = is_finished, is_child
         folder.claim()
         self._next_poll = self._next_flush = 0.0
 
     def add_observer(self, observer: Observer) -> None:
         self._observers.append(observer)
+        for (
+            name,
+            hooks,
+        ) in self._in_each_step.items():  # even a call that does nothing is felt in a short step
+            if getattr(type(observer), name) is not getattr(Observer, name):
+                hooks.append(getattr(observer, name))
 
     def course(self) -> dict[str, Any]:
         return course_of(self.journal, progress_of(self.journal, self.settings, self.state, self.step))
@@ -160,23 +169,23 @@ class Session:
     def begin_step(self, step: int, phase: Phase) -> None:
         self.last_begun, self.evaluated = step, None
         self.enter(phase)
-        for observer in self._observers:
-            observer.before_step(step)
+        for hook in self._in_each_step["before_step"]:
+            hook(step)
 
     def begin_update(self, optimizer: "Optimizer") -> None:
         self.enter(Phase.UPDATING)
-        for observer in self._observers:
-            observer.before_update(self.last_begun, optimizer)
+        for hook in self._in_each_step["before_update"]:
+            hook(self.last_begun, optimizer)
 
     def end_update(self, optimizer: "Optimizer") -> None:
-        for observer in self._observers:
-            observer.after_update(self.last_begun, optimizer)
+        for hook in self._in_each_step["after_update"]:
+            hook(self.last_begun, optimizer)
 
     def record_step(self, record: StepRecord) -> None:
         """Records the oldest step that has not been recorded yet."""
         step, self.step = self.step, self.step + 1
-        for observer in self._observers:
-            observer.after_step(step, record)
+        for hook in self._in_each_step["after_step"]:
+            hook(step, record)
 
     def note_evaluation(self, done: int, batches: int) -> None:
         """Notes how far an evaluation has come, and lets the views show that."""

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..store.predictions import MULTI_LABEL, NO_CLASS, PREDICTION, RIVALS, TOKEN, WHOLE
 from ..utils.errors import logger
+from ..utils.torch_private import has_unpack_hook, saved_getter
 from .graph_values import VIEWS, UnreadableError, inputs_of, op_of, saved
 
 _REDUCTIONS = {"Mean", "Sum", "Add", "Mul", "Div", "Neg", "ToCopy", "MaskedFill", *VIEWS}
@@ -23,6 +24,7 @@ _CLASS_LOSSES = {"NllLoss", "NllLoss2D", "BinaryCrossEntropy", "BinaryCrossEntro
 _MOST_NODES, _MOST_ANCESTORS = 12, 5
 _MOST_TAGS = 1000  # with more, it is a language model
 _MOST_KEPT = 2**14  # log-probabilities that a step leaves on the host, to be ranked with later steps'
+_saved_by_nll = saved_getter("self", "target", "weight", "ignore_index")
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Predictions:
     logs: Tensor  # (B, classes), or (B, 1 + rivals)
     positions: Tensor | None = None  # (B)
     rivals: Tensor | None = None  # (B, rivals)
+    gives_losses: bool = False  # each sample's loss is minus its label's log-probability
 
     @classmethod
     def of(cls, logs: Tensor, labels: Tensor, kind: int = TOKEN) -> "Predictions":
@@ -47,6 +50,10 @@ class Predictions:
             found = cls(kind, labels.gather(1, worst)[:, 0], chosen, worst[:, 0])
         return found if logs.is_cpu and found.logs.numel() <= _MOST_KEPT else found.ranked()
 
+    def losses(self) -> Tensor:
+        is_counted = self.labels >= 0
+        return -self.logs.gather(1, (self.labels * is_counted)[:, None])[:, 0].where(is_counted, 0)
+
     def ranked(self) -> "Predictions":
         if self.rivals is not None:
             return self
@@ -54,6 +61,24 @@ class Predictions:
         best = self.logs.scatter(1, labels, -math.inf).topk(min(RIVALS, self.logs.shape[1] - 1))
         logs = torch.cat([self.logs.gather(1, labels), best.values], dim=1)
         return Predictions(self.kind, self.labels, logs, self.positions, best.indices)
+
+
+def read_plain_cross_entropy(loss: Tensor, samples: int) -> Predictions | None:
+    """Returns the predictions of an unweighted cross entropy on the CPU, which give the losses later too.
+
+    It is the commonest loss of the short steps in which each op counts, and takes a quarter of the ops.
+    """
+    if (root := loss.grad_fn) is None or root.name() != "NllLossBackward0" or has_unpack_hook(root):
+        return None
+    try:
+        logs, labels, weight, ignored = _saved_by_nll(root)
+    except RuntimeError:  # which is for `backward()` to report
+        return None
+    shape = logs.shape
+    is_plain = weight is None and not 0 <= ignored < 2**63 and len(shape) == 2 and logs.is_cpu
+    if not (is_plain and shape[0] == samples and 1 < shape[1] <= _MOST_KEPT // samples):
+        return None
+    return Predictions(WHOLE, labels.clone(), logs.data, None, None, True)
 
 
 def read_predictions(loss: Tensor, samples: int) -> Predictions | None:
@@ -68,9 +93,12 @@ def read_predictions(loss: Tensor, samples: int) -> Predictions | None:
     return None
 
 
-def as_records(parts: Sequence[Predictions]) -> np.ndarray:
-    """Packs predictions that are on the host. Those that are alike are ranked together, in a few ops."""
-    packed = []
+def as_records(parts: Sequence[Predictions]) -> tuple[np.ndarray, np.ndarray]:
+    """Packs predictions that are on the host, and gives each label's loss beside them.
+
+    Those that are alike are ranked together, in a few ops.
+    """
+    packed, losses = [], []
     for (kind, _, _), alike in groupby(
         parts, lambda each: (each.kind, each.logs.shape[1], each.rivals is None)
     ):
@@ -86,7 +114,8 @@ def as_records(parts: Sequence[Predictions]) -> np.ndarray:
             logs[:, 1:],
         )
         packed.append(records)
-    return np.concatenate(packed)
+        losses.append(whole.logs[:, 0].float().neg().masked_fill(whole.labels < 0, 0).numpy())
+    return np.concatenate(packed), np.concatenate(losses)
 
 
 def _class_losses(root: Any) -> list[Any]:

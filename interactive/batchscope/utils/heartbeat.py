@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 HEARTBEAT_SECONDS = 0.5  # seconds
@@ -37,6 +37,7 @@ _AT = {name: sum(_STRUCTS[each].size for each in list(_PARTS)[:place]) for place
 _WHOLE = struct.Struct("<" + "".join(_PARTS.values()) + f"{_MOST_INDICES}q")
 _NAME = re.compile(r"rank-(\d+)(?:-(train|val)-(\d+))?\.pulse")
 _pack_place, _pack_mark = _STRUCTS["place"].pack_into, _STRUCTS["mark"].pack_into
+_pack_index = struct.Struct("<q").pack_into
 _ENDING, _PLACE, _MARK = _AT["ending"], _AT["place"], _AT["mark"]
 
 
@@ -198,6 +199,12 @@ _active = Heartbeat()
 def mark(index: int, split: bytes, stage: str) -> None:
     """Records the sample and the stage that this process is working on. -1 is the whole batch."""
     _pack_mark(_active._memory, _MARK, index, split, stage.encode("utf-8", "replace"))
+
+
+def marker(split: bytes, stage: str) -> Callable[[int], None]:
+    """Returns a quicker `mark`, for many samples in one stage."""
+    mark(-1, split, stage)
+    return partial(_pack_index, _active._memory, _MARK)
 
 
 def active() -> Heartbeat:

@@ -101,7 +101,8 @@ class BatchSource:
         batch, taken = next(batches), self.taken + 1
         while not self.function and self._is_skipped(self._next_step(), batch):
             batch, taken = next(batches), taken + 1
-        self.taken = self.proxy.latest.taken if self.proxy and self.proxy.latest else taken
+        proxied = self.proxy.latest if self.proxy else None
+        self.taken = taken if proxied is None else proxied.taken
         return batch
 
     def step(self, number: int, batch: Any, started: float) -> WatchedStep:

@@ -153,7 +153,10 @@ class _ProxyIterator:
         """Starts an epoch. A loader with persistent workers calls this for each epoch after the first."""
         self.loaded_batches: deque[LoadedBatch | None] = deque(maxlen=_MOST_AHEAD)
         self.taken = self._proxy.first_batch
-        self.results, self._proxy.latest = iter(self._proxy._inner_loader), self
+        loader = self._proxy._inner_loader
+        self.results, self._proxy.latest = iter(loader), self
+        if not (loader.num_workers or loader.pin_memory):  # it has drawn its seed, and would add only time
+            self.results = map(loader.dataset.__getitem__, loader.sampler.latest)
         self._proxy.epochs_started += 1
 
 
@@ -162,12 +165,14 @@ class _BatchSpecSampler:
     """Turns the user's batches of indices into `BatchSpec`s. Keys that are not integers stay a list."""
 
     proxy: LoaderProxy
+    latest: Iterator[BatchSpec | list[Any]] | None = None
 
     def __iter__(self) -> Iterator[BatchSpec | list[Any]]:
         # Not a generator, since a sampler may draw as soon as it is asked for its iterator.
         proxy = self.proxy
         batches = iter(proxy._loader.batch_sampler or ())
-        return self._specs(batches, proxy.next_step(), proxy.epochs_started, proxy.first_batch)
+        self.latest = self._specs(batches, proxy.next_step(), proxy.epochs_started, proxy.first_batch)
+        return self.latest
 
     def _specs(
         self, batches: Iterator[Any], step: int, epoch: int, first: int
@@ -215,8 +220,8 @@ class _ProxyDataset(CloudPickled, Dataset[tuple[WorkerResult, BatchSpec | None, 
             return self._read_unrecorded(key.indices), None
         is_worker = get_worker_info() is not None
         try:
-            with nullcontext() if is_worker else preserve_rng():
-                return WorkerResult([self.reader.read_part(key, key.parts[0])]), key
+            part = self.reader.read_part(key, key.parts[0], nullcontext if is_worker else preserve_rng)
+            return WorkerResult([part]), key
         except ReadError as error:
             return WorkerResult([], PortableError.of(error, with_cause=True) if is_worker else error), key
 

@@ -32,7 +32,6 @@ from ..task.cpu_backup import CpuBackup
 from ..task.device import Hardware
 from ..task.layers import is_sharded, mode_switches
 from ..task.options import Checkpoints
-from ..task.predictions import read_predictions
 from ..utils.errors import is_device_error
 from ..utils.fault import TrainingError
 from ..utils.heartbeat import Phase
@@ -40,7 +39,6 @@ from ..utils.messages import error_text, warn
 from ..utils.model_lock import HoldsARun, all_model_locks
 from ..utils.snapshot import snapshot
 from ..utils.torch_private import is_in_backward, observe_backward, without_modes
-from .backward_losses import read_backward
 from .batch_cache import CachedSteps
 from .batch_source import BatchSource, seed_for
 from .capture.captured_loss import CapturedLoss
@@ -446,9 +444,7 @@ class WatchedLoop(HoldsARun, Observer):
             self.checkpoints.before_backward()
         step, loss = self._steps.in_training(self._is_exhausted), roots[0]
         if len(step.backward_passes) < _MOST_BACKWARD_PASSES and getattr(loss, "ndim", None) == 0:
-            step.backward_passes.append(read_backward(loss, step.count))
-            step.predictions.append(read_predictions(loss, step.count))
-            step.has_device_values |= not loss.is_cpu
+            step.read_loss(loss)
             self._optimizers.note_backward(loss)
 
     def _before_update(self, optimizer: Optimizer) -> None:

@@ -186,12 +186,11 @@ class LoopCheckpoints(Observer):
     def enter(self, module: nn.Module, args: Any, kwargs: Any) -> bool:
         """Hears of a step's first forward pass, in a loop that may fetch before its backward pass."""
         if module in self._layers and torch.is_grad_enabled() and not is_in_backward():
+            if self._is_at_the_saved_place():
+                self._arrive(with_model=True)
             if self._resumed is None:
                 with without_modes():
                     self._notes_at_forward = None if self._is_accumulating() else self._state.note()
-                self._listen(False)
-            elif self._is_at_the_saved_place():
-                self._arrive(with_model=True)
                 self._listen(False)
         return False
 

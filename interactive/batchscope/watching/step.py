@@ -14,11 +14,11 @@ from ..data.sampler import BatchSpec
 from ..optim.loss_accumulator import LOSS
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
-from ..task.predictions import Predictions
+from ..task.predictions import Predictions, read_plain_cross_entropy, read_predictions
 from ..task.sample_losses import as_float32
 from ..utils.torch_private import is_shard, next_node_number
 from ..utils.transfers import HostCopy
-from .backward_losses import BackwardLosses, losses_as_logged
+from .backward_losses import BackwardLosses, losses_as_logged, read_backward
 
 
 @dataclass
@@ -73,6 +73,13 @@ class WatchedStep:
         if name == "loss" and getattr(value, "shape", None) == (self.count,):
             self.sample_losses = torch.as_tensor(value).detach().to(torch.float32, copy=True)
 
+    def read_loss(self, loss: Tensor) -> None:
+        """Notes each sample's loss and prediction, from the graph that is about to go backward."""
+        plain = read_plain_cross_entropy(loss, self.count)
+        self.backward_passes.append(None if plain else read_backward(loss, self.count))
+        self.predictions.append(plain or read_predictions(loss, self.count))
+        self.has_device_values |= not (plain or loss.is_cpu)
+
     def put(self, key: tuple[str, str], value: Any) -> None:
         """Takes one of batchscope's own numbers, which stays on its GPU until the step has ended."""
         if isinstance(value, Tensor) and not value.is_cpu:
@@ -125,8 +132,12 @@ class WatchedStep:
         details = StepDetails(self.checksums, [self.shapes], None, samples)
         if self.sample_losses is not None:
             details.sample_losses = as_float32(self.sample_losses)
-        elif self.backward_passes:
-            details.read_losses = partial(losses_as_logged, self.backward_passes, self.numbers.get(LOSS))
+        elif len(self.backward_passes) > 1 or any(self.backward_passes):
+            passes = [
+                BackwardLosses(predicted.losses(), [], None) if predicted and predicted.gives_losses else read
+                for read, predicted in zip(self.backward_passes, self.predictions, strict=True)
+            ]
+            details.read_losses = partial(losses_as_logged, passes, self.numbers.get(LOSS))
             details.losses_are_from_graph = True
         return details
 
@@ -135,6 +146,8 @@ def as_number(name: str, value: Any) -> float:
     """Converts a logged value to a float. A tensor, an array or a list is averaged."""
     if isinstance(value, int | float):
         return float(value)
+    if type(value) is Tensor and not value.ndim:
+        return float(value.item())
     try:
         tensor = torch.as_tensor(value).detach()
         return float(tensor.item() if tensor.numel() == 1 else tensor.float().mean())

@@ -31,8 +31,12 @@ class UpdateGuard:
     def check(self, optimizer: Any, may_run_ahead: bool) -> float | Tensor | None:
         """Returns the gradients' norm, or `None` if the host has found that the update must not be made."""
         self.release(optimizer)
-        weights = (weight for group in optimizer.param_groups for weight in group["params"])
-        grads = [grad for weight in weights if (grad := weight.grad) is not None and not grad.is_sparse]
+        grads = [
+            grad
+            for group in optimizer.param_groups
+            for weight in group["params"]
+            if (grad := weight.grad) is not None and not grad.is_sparse
+        ]
         if self.is_sharded:  # the whole norm would take a collective, for which other ranks may not come
             grads = [grad.to_local() if is_shard(grad) else grad for grad in grads]
         device = next((grad.device for grad in grads if not grad.is_cpu), None)

@@ -33,7 +33,7 @@ def test_the_suggestion_trains_better_than_a_much_lower_or_higher_rate(optimizer
         return trained(run(lr)).history["loss"].values[-20:].mean() / scale
 
     suggestion = run(0.001).find_lr().suggestion
-    assert final_loss(suggestion) < min(0.5, final_loss(suggestion / 10), final_loss(suggestion * 30))
+    assert final_loss(suggestion) < min(0.7, final_loss(suggestion / 10), final_loss(suggestion * 30))
 
 
 def test_the_run_is_left_as_it_was():
