@@ -1,7 +1,7 @@
 """Measures batchscope against a bare loop and its peers, and prints the results as a Markdown table.
 
-It prints the machine, and each figure's median, least and most over the rounds. docs/performance.md has a
-summary, and the method.
+It prints the machine, and each figure's median over the rounds with its 95% confidence interval.
+docs/performance.md has a summary, and the method.
 
 BATCHSCOPE_DATA=path/to/data python benchmarks/table.py [ROW ...]
 """
@@ -32,11 +32,12 @@ ROWS = {
     "open": "long_run.opening",
     "chart": "chart.refreshes",
     "memory-million": "long_run.memory_over_a_million",
+    "demo": "demo.against_the_first_release",
     "ap-tiny": "accuracy.their_tiny",
     "ap-nano": "accuracy.their_nano",
     "ap-ours": "accuracy.ours",
 }
-_SLOW = [row for row in ROWS if row.startswith(("memory-", "ap-"))]
+_SLOW = [row for row in ROWS if row.startswith(("memory-", "demo", "ap-"))]
 GROUPS = {"quick": [row for row in ROWS if row not in _SLOW], "slow": _SLOW}
 
 

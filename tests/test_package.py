@@ -7,13 +7,14 @@ import pytest
 import batchscope as bs
 
 PUBLIC = {
-    bs: "BatchscopeWarning Checkpoints Context Evaluation Fault Recipe Run RunFolderError Task TrainingError "
-    "Updates callbacks check compare demo detection doctor explain load_model log open_run reader "
-    "schedules sequence set_view shapes watch",
+    bs: "BatchscopeWarning Checkpoints Context Evaluation Fault Hook Recipe Run RunFolderError Task "
+    "TrainingError Updates callbacks check compare demo detection doctor explain load_model log loggers "
+    "open_run reader schedules sequence set_view shapes watch",
     bs.detection: "DatasetError Sample judge load task transforms yolov3",
     bs.detection.transforms: "Colour Crop Expand Flip Letterbox MixUp Mosaic MultiScale",
     bs.sequence: "DatasetError Example classifier corpus dataset forecaster language_model load seq2seq "
     "series tagger",
+    bs.loggers: "MLflow WandB",
     bs.schedules: "Constant Cosine Plateau StepDecay Torch",
 }
 

@@ -23,7 +23,7 @@ def short_steps(setting: Setting) -> Iterator[ResultRow]:
 
 
 def long_steps(setting: Setting) -> Iterator[ResultRow]:
-    for threads, seconds in run_in_notebook(long_turns, *setting.size((9, 35, 30), (1, 20, 40))).items():
+    for threads, seconds in run_in_notebook(long_turns, *setting.size((15, 35, 30), (1, 20, 40))).items():
         measure = f"A step of 50 ms or more, dashboard open, torch on {threads} of {os.cpu_count()} cores"
         yield against_bare(measure, seconds, 1.02, BROWSER)
 

@@ -1,5 +1,6 @@
 """The settings that each benchmark gets, and the rows of the Markdown table of results."""
 
+import math
 import os
 import platform
 import re
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,7 +47,8 @@ class Setting:
 class ResultRow:
     """One row of the table of results.
 
-    `results` has one value for each round. Their median must be at `most` or at `least` the target.
+    `results` has one value for each round. A target of at `most` or at `least` so much holds or misses only
+    if the whole confidence interval of their median does.
     """
 
     measure: str
@@ -63,18 +66,31 @@ class ResultRow:
             target = f"{'≥' if self.most is None else '≤'} {bound:g} {self.unit}"
             holds = "not measured"
             if self.results:
-                median = statistics.median(self.results)
-                holds = "yes" if (median >= bound if self.most is None else median <= bound) else "**no**"
+                ends = [
+                    each >= bound if self.most is None else each <= bound for each in interval(self.results)
+                ]
+                holds = "yes" if all(ends) else "too close to tell" if any(ends) else "**no**"
         result = figure(self.results, self.unit) if self.results else ""
         return f"| {' | '.join([self.measure, self.ours, self.theirs, result, target, holds, self.note])} |"
 
 
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Returns a 95% confidence interval of the median, from the sign test, which assumes no distribution.
+
+    Fewer than six values can't reach 95%, and give their minimum and maximum.
+    """
+    ordered, count = sorted(values), len(values)
+    chances = accumulate(math.comb(count, below) / 2**count for below in range(count))
+    left_out = max(sum(chance <= 0.025 for chance in chances) - 1, 0)
+    return ordered[left_out], ordered[-1 - left_out]
+
+
 def figure(values: Sequence[float], unit: str, scale: float = 1) -> str:
-    """Formats the median of the values, followed by their minimum and maximum."""
-    median, least, most = (scale * pick(values) for pick in (statistics.median, min, max))
+    """Formats the median of the values, followed by its confidence interval."""
+    median, least, most = (scale * each for each in (statistics.median(values), *interval(values)))
     digits = 0 if abs(median) >= 100 else 1 if abs(median) >= 10 else 2 if abs(median) >= 1.1 else 3
-    extremes = f" ({least:,.{digits}f} to {most:,.{digits}f})" if len(values) > 1 else ""
-    return f"{median:,.{digits}f} {unit}".rstrip() + extremes
+    ends = f" ({least:,.{digits}f} to {most:,.{digits}f})" if len(values) > 1 else ""
+    return f"{median:,.{digits}f} {unit}".rstrip() + ends
 
 
 def ratios(over: Sequence[float], under: Sequence[float]) -> list[float]:

@@ -27,12 +27,12 @@ def per_core(setting: Setting) -> Iterator[ResultRow]:
     cv2.setNumThreads(0)
     whole = bccd.load(setting, "train")
     sets = {"shrunk": whole.shrunk(bccd.SIZE), "whole": whole}
-    seconds = _time_loaders(sets, True, *setting.size((7, 40, 10), (2, 2, 0)))
-    yield _result_row(MEASURE, seconds, "shrunk", least=1.5, note=SHRUNK)
+    seconds = _time_loaders(sets, True, *setting.size((11, 40, 10), (2, 2, 0)))
+    yield _result_row(MEASURE, seconds, "shrunk", least=2, note=SHRUNK)
     yield _result_row("The same, on whole images", seconds, "whole", note=WHOLE)
     sets = {"shrunk": bccd.load(setting, "train", cache_gb=0).shrunk(bccd.SIZE)}
-    seconds = _time_loaders(sets, False, *setting.size((3, 8, 1), (2, 2, 0)))
-    yield _result_row("The same, with no cache", seconds, "shrunk", note=UNCACHED)
+    seconds = _time_loaders(sets, False, *setting.size((9, 8, 1), (2, 2, 0)))
+    yield _result_row("The same, with no cache", seconds, "shrunk", least=1, note=UNCACHED)
 
 
 def _time_loaders(sets: dict, cache: bool, *lengths: int) -> dict[str, list[float]]:

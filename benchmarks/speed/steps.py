@@ -15,19 +15,19 @@ def in_a_script(setting: Setting) -> Iterator[ResultRow]:
     contest = MlpLoops()
     with tempfile.TemporaryDirectory() as folder:
         loops = {"ours": contest.run(folder).train, "bare": contest.bare(), "Lightning": contest.lightning()}
-        seconds = contest.clock.in_turns(loops, *setting.size((15, 1000, 50), (2, 20, 2)))
-    yield against_bare("A 1 ms step, in a script", seconds, 1.25, LIGHTNING)
+        seconds = contest.clock.in_turns(loops, *setting.size((21, 1000, 50), (2, 20, 2)))
+    yield against_bare("A 1 ms step, in a script", seconds, 1.2, LIGHTNING)
     contest = MlpLoops(dataset=TensorDataset)
     with tempfile.TemporaryDirectory() as folder:
         loops = {"ours": contest.run(folder).train, "bare": contest.bare()}
-        seconds = contest.clock.in_turns(loops, *setting.size((15, 1000, 50), (2, 20, 2)))
-    yield against_bare("The same on a `TensorDataset`", seconds, 1.25, "batchscope takes its rows in one go.")
+        seconds = contest.clock.in_turns(loops, *setting.size((21, 1000, 50), (2, 20, 2)))
+    yield against_bare("The same on a `TensorDataset`", seconds, 1.2, "batchscope takes its rows in one go.")
 
 
 def watched(setting: Setting) -> Iterator[ResultRow]:
     contest = MlpLoops()
     loops = {"ours": contest.watched(), "bare": contest.bare()}
-    seconds = contest.clock.in_turns(loops, *setting.size((15, 1000, 50), (2, 20, 2)))
+    seconds = contest.clock.in_turns(loops, *setting.size((21, 1000, 50), (2, 20, 2)))
     yield against_bare(
         "A 1 ms step of a bare loop, inside `bs.watch`", seconds, 1.25, "Both read through one `DataLoader`."
     )

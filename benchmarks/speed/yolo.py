@@ -43,7 +43,7 @@ def throughput(setting: Setting) -> Iterator[ResultRow]:
     }
     for precision in precisions.NATIVE:
         for name, peer, least, note in (
-            (f"{precision} alone", "The network alone", 0.9, ALONE),
+            (f"{precision} alone", "The network alone", 0.95, ALONE),
             ("theirs", "Ultralytics", 3, THEIRS),
         ):
             result = ratios(seconds[name], seconds[precision])

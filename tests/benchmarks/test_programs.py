@@ -57,14 +57,18 @@ def test_its_backbone_has_the_layers_of_the_built_in_one():
     assert ours == theirs
 
 
-def test_a_line_holds_by_its_median():
-    from speed.lines import ResultRow
+def test_a_target_holds_or_misses_only_with_its_whole_interval():
+    from speed.lines import ResultRow, interval
 
     def cells(**line):
         return str(ResultRow("a", **line)).split(" | ")[3:6]
 
-    assert cells(results=[1.2, 9, 1.1], most=1.25) == ["1.20 × (1.10 to 9.00)", "≤ 1.25 ×", "yes"]
-    assert cells(results=[1.2, 9, 1.1], least=1.5)[1:] == ["≥ 1.5 ×", "**no**"]
+    rounds = [1.2] * 7 + [9, 1.1]
+    assert cells(results=rounds, most=1.25) == ["1.20 × (1.20 to 1.20)", "≤ 1.25 ×", "yes"]
+    assert cells(results=rounds, least=1.5)[1:] == ["≥ 1.5 ×", "**no**"]
+    assert cells(results=[1.2, 9, 1.1], most=1.25)[::2] == ["1.20 × (1.10 to 9.00)", "too close to tell"]
+    # The ranks that tables of the sign test give.
+    assert [interval(range(1, count + 1)) for count in (6, 9, 15, 100)] == [(1, 6), (2, 8), (4, 12), (40, 61)]
 
 
 @pytest.mark.parametrize("driver", ["bs.Run", "bs.watch"])

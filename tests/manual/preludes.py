@@ -42,7 +42,14 @@ def any_task():
     return {"model": model, "dataset": dataset, "held_out": held_out, "task": task}
 
 
-@prelude("results", "not-learning")
+@prelude("experiments")
+def run_of_many_steps():
+    run = bs.Run(task := any_task()["task"], steps=104, batch_size=8)
+    run.train(102)
+    return {"run": run, "task": task}
+
+
+@prelude("not-learning")
 def trained_run():
     run = bs.Run(any_task()["task"], steps=2, batch_size=8)
     run.train()
@@ -121,7 +128,8 @@ def loops():
     model = nn.Linear(4, 2)
     return {
         "model": model,
-        "loader": DataLoader(labelled_points(16), batch_size=8),
+        "dataset": (dataset := labelled_points(16)),
+        "loader": DataLoader(dataset, batch_size=8),
         "optimizer": torch.optim.SGD(model.parameters(), lr=0.1),
         "lightning": lightning,
         "module": Module(),

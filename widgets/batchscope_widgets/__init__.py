@@ -10,7 +10,7 @@ from batchscope.utils.messages import kernel
 if TYPE_CHECKING:  # these are imported at first use, since matplotlib loads slowly
     from .figure import Plot, overlay, plot, plot_range_test  # noqa: F401
     from .layer_figure import plot_layers  # noqa: F401
-    from .progress_bars import progress  # noqa: F401
+    from .progress_bars import findings_so_far, progress  # noqa: F401
     from .report import comparison_html, report_html  # noqa: F401
 
 __all__, __getattr__, __dir__ = exports(__name__)

@@ -1,10 +1,11 @@
 """Chooses where the progress of a long call shows: in a terminal, in a cell, or in a widget that began it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
+from batchscope.utils.fault import Fault
 from batchscope.utils.messages import kernel
 
 Advance = Callable[[int], object]
@@ -23,6 +24,27 @@ def progress(doing: str, total: int, unit: str = "samples") -> AbstractContextMa
 
         return progress_bar(doing, total, unit)
     return _progress_line(doing, total, unit)
+
+
+def findings_so_far() -> AbstractContextManager[Callable[[Sequence[Fault]], object]]:
+    """Gives a function that shows the headlines of what a long call has found, until the call returns."""
+    if _redirected.get():
+        return nullcontext(lambda _: None)
+    if kernel() is None:
+        from .terminal import new_headlines
+
+        return nullcontext(new_headlines())
+    return _headlines()
+
+
+@contextmanager
+def _headlines() -> Iterator[Callable[[Sequence[Fault]], None]]:
+    from .outputs import passing_text
+
+    with passing_text() as show:
+        yield lambda faults: show(
+            "\n  ".join(["Found so far:", *(f"{each.severity}: {each.headline}" for each in faults)])
+        )
 
 
 @contextmanager

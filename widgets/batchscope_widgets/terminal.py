@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from tqdm import tqdm
 from batchscope.session.base_run import BaseRun
 from batchscope.session.summary import scores_of
 from batchscope.session.view import View
+from batchscope.utils.fault import Fault
 from batchscope.utils.messages import printable, say
 
 from .status import finding_line, skipped_text, smoothed_loss
@@ -119,6 +120,19 @@ def progress_bar(doing: str, total: int, unit: str) -> Iterator[Callable[[int], 
     """
     with _Bar(desc=doing, total=total, unit=f" {unit}", delay=1, leave=False, disable=None) as bar:
         yield bar.update
+
+
+def new_headlines() -> Callable[[Sequence[Fault]], None]:
+    """Returns a function that writes above the bar the headline of each kind of fault that it first sees."""
+    told = set[tuple[str, str | None]]()
+
+    def tell(faults: Sequence[Fault]) -> None:
+        for fault in faults:
+            if (fault.kind, fault.stage) not in told and sys.stderr.isatty():
+                _Bar.write(f"found so far: {printable(fault.headline)}", file=sys.stderr)
+            told.add((fault.kind, fault.stage))
+
+    return tell
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]

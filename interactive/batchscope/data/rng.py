@@ -3,7 +3,7 @@
 import ctypes
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import blake2b
@@ -73,17 +73,18 @@ class DrawCheck:
         random.setstate(self._python)
         torch.set_rng_state(self._torch)
         if isinstance(self._numpy, bytes):
-            _memory_of(np.random.get_bit_generator()).raw = self._numpy
+            _memory_of(_numpy_generator()).raw = self._numpy
         else:
-            np.random.get_bit_generator().state = pickle.loads(self._numpy[0])
+            _numpy_generator().state = pickle.loads(self._numpy[0])
         return True
 
 
 _torch_state = torch.default_generator.get_state
+_numpy_generator: Callable[[], Any] = np.random.get_bit_generator  # type: ignore[attr-defined,unused-ignore]
 
 
 def _numpy_state() -> bytes | tuple[bytes]:
-    generator = np.random.get_bit_generator()
+    generator = _numpy_generator()
     return (
         _memory_of(generator).raw
         if type(generator) is np.random.MT19937

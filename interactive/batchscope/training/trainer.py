@@ -14,6 +14,7 @@ from ..distributed.process_group import DistributedGroup
 from ..optim.cuda_settings import CudaSettings
 from ..optim.torch_scheduler import Groups
 from ..optim.train_step import StepOutput
+from ..utils.allocator import keep_freed_memory
 from ..utils.heartbeat import Phase
 from .pending import PendingStep
 from .state import TrainingState
@@ -42,6 +43,7 @@ class Trainer:
         ):
             self._ddp = DDPStep(state.group, state.train_step)
         state.train_step.overflow_suspect = None
+        keep_freed_memory()
         try:
             with hardware.preserve_rng(), torch.enable_grad(), self._cuda.applied(hardware):
                 while self._advance():

@@ -1,7 +1,7 @@
 """The work of `bs.check`: takes every sample through every stage, and looks for what would do harm."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import chain, cycle, islice
@@ -40,7 +40,10 @@ from .sample_values import SampleValueChecks
 _BATCH_SIZE = 7  # unlike most sizes of other axes, so that the batch's can be told
 _SECONDS_FOR_THE_MODEL = {"train": 60.0, "val": 20.0}
 _SECONDS_FOR_A_CASE = 60
+_SECONDS_BEFORE_LEARNING = 3.0
+_SECONDS_BETWEEN_SHOWINGS = 1.0
 _BATCHES_READ_AGAIN = 4
+_TASK_CHECKS = 3  # for a leak, for a graph that outlives its step, and those before training
 
 
 def check_task(task_or_dataset: Any, batch_size: int | None, seed: int) -> Report:
@@ -62,6 +65,10 @@ def check_task(task_or_dataset: Any, batch_size: int | None, seed: int) -> Repor
     return _Checker(replay, batch_size is not None, notes).report()
 
 
+def _kinds_of_tokens() -> set[str]:
+    return {each.kind for each in all_checks() if each.function.__module__ == tokens.__name__}
+
+
 class _Checker:
     """Goes through a task's datasets once, and collects the findings."""
 
@@ -73,61 +80,96 @@ class _Checker:
         self._valid: list[Slot] = []
         self._notes = list(notes)
         self._figures: list[Depiction] = []
+        self._own: list[Any] = []
+        self._learning: CheckResults | None = None
+        self._learning_faults: list[Fault] = []
+        self._next_showing = time.perf_counter() + _SECONDS_BETWEEN_SHOWINGS
 
     def report(self) -> Report:
+        """Runs the checks, the quick ones first, and shows what they find meanwhile."""
         replay = self._replay
-        splits = ["train"] if replay.task.val is None else ["train", "val"]
-        with (
-            replay.hold_model(),
-            views().progress("Checking", sum(map(replay.epoch_size, splits))) as advance,
-        ):
-            for split in splits:
-                self._check_split(split, advance)
-            self._values.finish()
+        with replay.hold_model(), views().findings_so_far() as self._show:
+            self._own = self._own_checks()
+            self._check_samples()
+            if self._learning is None:
+                self._check_learning()
             if replay.collates:
-                self._check_task()
-            self._add_own_findings()
-            results = self._check_learning()
+                with views().progress("Checking the batches", _TASK_CHECKS, "checks") as advance:
+                    self._check_task(advance)
+        self._add_own_findings()
+        results = self._add_learning_findings()
         if 0 < self._through_model < len(replay.task.train):
             self._notes.insert(0, f"The first {self._through_model:,} also went through the model.")
         return Report(replay, self._findings.faults(), self._notes, self._figures, results)
 
-    def _check_learning(self) -> CheckResults:
+    def _check_samples(self) -> None:
+        replay, started = self._replay, time.perf_counter()
+        splits = ["train"] if replay.task.val is None else ["train", "val"]
+        with views().progress("Checking", sum(map(replay.epoch_size, splits))) as advance:
+            for count in chain.from_iterable(map(self._check_split, splits)):
+                advance(count)
+                self._show_findings()
+                # A fault of the model or the loss shouldn't wait for the last sample of a large dataset.
+                is_late = time.perf_counter() - started > _SECONDS_BEFORE_LEARNING
+                if is_late and self._learning is None and self._through_model and self._valid:
+                    self._check_learning()
+        self._values.finish()
+
+    def _show_findings(self) -> None:
+        if time.perf_counter() >= self._next_showing:
+            own = [each for each in self._own if isinstance(each, Fault)]
+            if faults := [*own, *self._findings.faults(), *self._learning_faults]:
+                self._show(faults)
+                self._next_showing = time.perf_counter() + _SECONDS_BETWEEN_SHOWINGS
+
+    def _check_learning(self) -> None:
         """Runs those checks of `run.diagnose()` that need no run, if the model has taken a batch."""
         checks = [each for each in all_checks() if not each.needs_run]
-        of_tokens = {each.kind for each in checks if each.function.__module__ == tokens.__name__}
         if not (self._through_model and self._valid):
             if self._replay.decoder is None:
-                return CheckResults()
-            checks = [each for each in checks if each.kind in of_tokens]  # they say why a loss has no token
+                return
+            checks = [each for each in checks if each.kind in _kinds_of_tokens()]  # why a loss has no token
         if caveat := self._replay.task._loss_caveat:
             self._notes.append(f"What goes into the loss was not checked. {caveat}")
-            return CheckResults()
+            self._learning = CheckResults()
+            return
         evidence = Evidence(lambda: self._replay, None, Deadline(_SECONDS_FOR_A_CASE), Effort.THOROUGH)
-        results = run_checks(checks, evidence)
+        self._learning_faults = evidence.faults  # which grows as the checks run
+        with views().progress("Checking the model and the loss", len(checks), "checks") as advance:
+            self._learning = run_checks(
+                checks, evidence, lambda count: (advance(count), self._show_findings())
+            )
+        self._notes.append("Whether the model learns is for run.diagnose() to check.")
+
+    def _add_learning_findings(self) -> CheckResults:
+        results = self._learning or CheckResults()
         named = {sample for samples in self._findings.samples.values() for sample in samples}
         for fault in results.faults:
             # Samples that are named already would be told twice, unless this tells of their tokens.
-            if fault.kind in of_tokens or not (fault.samples and named.issuperset(fault.samples)):
+            if fault.kind in _kinds_of_tokens() or not (fault.samples and named.issuperset(fault.samples)):
                 self._findings.add(("learning", fault.kind), fault)
-        self._notes.append("Whether the model learns is for run.diagnose() to check.")
         return results
 
-    def _add_own_findings(self) -> None:
-        """Adds what the task's own `checks` finds, or else the dataset's."""
+    def _own_checks(self) -> list[Any]:
+        """Returns what the task's own `checks` finds, or else the dataset's."""
         task = self._replay.task
         with self._replay.reading():
             of_its_kind = getattr(innermost(task.train, 0)[0], "checks", lambda _: ())
-            own = list(task.checks()) or list(of_its_kind(task.train))
-        for number, found in enumerate(own):
+            return list(task.checks()) or list(of_its_kind(task.train))
+
+    def _add_own_findings(self) -> None:
+        notes = []
+        for number, found in enumerate(self._own):
             if isinstance(found, Fault):
                 self._findings.add(("own", number), found)
             elif isinstance(found, Depiction):
                 self._figures.append(found)
             else:
-                self._notes.append(found)
+                notes.append(found)
+        self._notes[:0] = notes
 
-    def _check_split(self, split: str, advance: Callable[[int], object]) -> None:
+    def _check_split(self, split: str) -> Iterator[int]:
+        """Checks a split batch by batch, and yields the number of samples in each."""
         reader = self._replay.reader(split)
         for spec in sequential_specs(len(reader.dataset), self._replay.samples_per_pass):
             trial = Trial(self._replay, reader, spec, Deadline(np.inf))
@@ -143,7 +185,7 @@ class _Checker:
             if self._replay.collates and (valid := [slot for slot in readable if slot not in flawed]):
                 for batch in self._batches_of(valid, split):
                     self._check_batch(replace(trial, spec=replace(spec, parts=[batch])))
-            advance(len(traces))
+            yield len(traces)
 
     def _batches_of(self, slots: list[Slot], split: str) -> list[list[Slot]]:
         size, earlier = self._replay.samples_per_pass, self._valid if split == "train" else []
@@ -198,17 +240,20 @@ class _Checker:
         elif error:
             self._findings.samples[key][trial.sample_ref(slot[1])] = None
 
-    def _check_task(self) -> None:
+    def _check_task(self, advance: Callable[[int], object]) -> None:
         replay, findings, empty = self._replay, self._findings, self._values.without_boxes
         trial = Trial(replay, replay.reader(), BatchSpec(0, 0, [self._valid]), Deadline(np.inf))
         size = replay.samples_per_pass
         if empty and (others := [slot for slot in self._valid if slot not in empty][: size - 1]):
             findings.add("collate", boxes_on_wrong_images(trial, empty + others))
         findings.add("leak", leak_between_samples(trial, self._valid[:size]))
+        advance(1)
         if valid := self._valid[:size]:
             findings.add(
                 "graph", carried_state.graph_outlives_step(replace(trial, spec=BatchSpec(0, 0, [valid])))
             )
+        advance(1)
+        self._show_findings()
         for found in preflight(replay, _SECONDS_FOR_A_CASE, steps=400, batch_size_is_known=False):
             if isinstance(found, Fault):
                 findings.add((found.kind, found.stage), found)
