@@ -30,7 +30,7 @@ lowest newest: %: .venv-%/installed
 
 # Workers start as they do on Windows and macOS.
 spawned: .venv/test.installed
-	BATCHSCOPE_START_METHOD=spawn pytest $(UNIT) $(PYTEST_FLAGS)
+	BATCHSCOPE_START_METHOD=spawn python -m pytest $(UNIT) $(PYTEST_FLAGS)
 
 healthy: .venv/test.installed
 	BATCHSCOPE_SEEDS=3 pytest $(UNIT) tests/diagnosis/learning/test_healthy.py

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,8 @@ settings.load_profile("quick")
 
 if method := os.environ.get("BATCHSCOPE_START_METHOD"):
     multiprocessing.set_start_method(method, force=True)
+    # IPython 7 adds a folder with a package `tests`, which a spawned worker would import in place of this one.
+    sys.path[:] = [each for each in sys.path if Path(each).parts[-2:] != ("IPython", "extensions")]
 
 
 def pytest_addoption(parser):

@@ -28,7 +28,7 @@ data = bs.demo.digits()
 train, val = bs.detection.load(data, "train"), bs.detection.load(data, "val")
 augment = [bs.detection.transforms.Crop(least=0.8)]
 task = bs.detection.yolov3(train, val, backbone="tiny", width=0.25, size=128, augment=augment)
-run = bs.Run(task, epochs=4, batch_size=16, lr=0.008)
+run = bs.Run(task, epochs=4, batch_size=16, lr=0.014)
 run.train()
 """
 FINE_TUNE = """

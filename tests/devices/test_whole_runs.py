@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 
 import batchscope as bs
 from batchscope.cli import main
+from batchscope.sequence.language.task import _PREVIEW_TOKENS
 from built_in_tasks import ALL_TASKS
 from toys import copy_of, noisy_task, points, squared_error
 
@@ -14,7 +15,9 @@ on_gpus = pytest.mark.devices("cuda", "mps")
 
 @on_gpus
 @pytest.mark.parametrize("name", ALL_TASKS)
-def test_a_built_in_task_trains_is_inspected_faults_skips_and_resumes(name, gpu):
+def test_a_built_in_task_trains_is_inspected_faults_skips_and_resumes(name, gpu, monkeypatch):
+    monkeypatch.setitem(_PREVIEW_TOKENS, "own", 10)  # which is still past the end of the context
+
     def build(folder, **options):
         torch.manual_seed(0)
         task = ALL_TASKS[name]()

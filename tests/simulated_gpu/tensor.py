@@ -4,12 +4,15 @@ To torch's C++ they are on "meta:N", since it would ask a real device for its st
 """
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from simulated_gpu import rules
+
+_LISTS = list, tuple
+_values_of = attrgetter("values_")
 
 
 @dataclass
@@ -110,6 +113,19 @@ def _with_tensors_for_lists(key):
     return torch.tensor(key) if isinstance(key, list) else key
 
 
+def _tensors_in(values):
+    """Lists the tensors among an op's arguments or results. With torch's pytree, tests take twice as long."""
+    if isinstance(values, torch.Tensor):
+        return [values]
+    return [each for value in values for each in _tensors_in(value)] if isinstance(values, _LISTS) else []
+
+
+def _mapped(function, kind, values):
+    if isinstance(values, _LISTS) and not isinstance(values, torch.Size):
+        return type(values)([_mapped(function, kind, each) for each in values])
+    return function(values) if isinstance(values, kind) else values
+
+
 def _is_simulated(device):
     return device is not None and device.type == "meta" and device.index is not None
 
@@ -117,7 +133,7 @@ def _is_simulated(device):
 def _run(op, args, kwargs):
     """Runs an op on the CPU, under the device's rules."""
     gpu, name, asked = GpuTensor.gpu, op.overloadpacket.__name__, kwargs.get("device")
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = _tensors_in((*args, *kwargs.values()))
     there = [each for each in tensors if isinstance(each, GpuTensor)]
     if not (there or _is_simulated(asked)):
         return op(*args, **kwargs)
@@ -125,13 +141,14 @@ def _run(op, args, kwargs):
     device = args[0].device if name == "copy_" else device
     if not op.is_view:
         _check(gpu, op, name, args, kwargs, tensors, device)
-    inner, named = tree_map_only(GpuTensor, lambda each: each.values_, (args, kwargs))
+    inner = _mapped(_values_of, GpuTensor, args)
+    named = {key: _mapped(_values_of, GpuTensor, each) for key, each in kwargs.items()}
     if gpu.kind == "cuda" and (valid := rules.with_valid_index(name, inner)):
         gpu.assert_after, inner = min(gpu.assert_after, gpu.recorded), valid
     with torch._C._DisableAutocast():
         result = op(*inner, **(named | {"device": "cpu", "pin_memory": False} if asked else named))
     if gpu.kind == "mps" and device.type != "cpu":
-        rules.check_mps(name, args, [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)])
+        rules.check_mps(name, args, _tensors_in(result))
     if name == "_to_copy" and device.type == "cpu" and kwargs.get("non_blocking"):
         values, result = result, torch.full_like(result, torch.nan if result.is_floating_point() else 1)
         gpu.copies.append((gpu.recorded, result, values))  # until then, it holds rubbish
@@ -157,13 +174,13 @@ def _wrapped(result, op, args, kwargs, device):
         return [
             GpuTensor(each, given.index_) if isinstance(given, GpuTensor) else each for each, given in pairs
         ]
-    given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-    written = {id(getattr(each, "values_", each)): each for each in given} if op._schema.is_mutable else {}
+    given = _tensors_in((*args, *kwargs.values())) if op._schema.is_mutable else []
+    written = {id(getattr(each, "values_", each)): each for each in given}
     memory = args[0].memory if op.is_view else None
 
     def wrap(values):
         return written[id(values)] if id(values) in written else GpuTensor(values, device.index, memory)
 
-    wrapped = tree_map_only(torch.Tensor, wrap, result)
+    wrapped = _mapped(wrap, torch.Tensor, result)
     is_reshaped = torch.Tag.inplace_view in op.tags
     return return_and_correct_aliasing(op, args, kwargs, wrapped) if is_reshaped else wrapped

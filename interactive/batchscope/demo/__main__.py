@@ -16,7 +16,7 @@ def main() -> None:
     augment = [bs.detection.transforms.Crop(least=0.8)]  # no flip: a mirrored digit is not a digit
     task = bs.detection.yolov3(train, val, backbone="tiny", width=0.25, size=128, augment=augment)
     folder = options.folder
-    run = bs.Run(task, epochs=options.epochs, batch_size=16, lr=0.008, folder=folder, resume=bool(folder))
+    run = bs.Run(task, epochs=options.epochs, batch_size=16, lr=0.014, folder=folder, resume=bool(folder))
     try:
         run.train()
     except KeyboardInterrupt:

@@ -26,6 +26,7 @@ from .networks import NETWORKS
 from .stages import PLAIN_TEMPLATE, Tokenize, ids_of, start_of
 
 _SIZES = {"lstm": {"hidden": 256, "layers": 1}, "transformer": {"hidden": 128, "layers": 4}}
+_PREVIEW_TOKENS = {"pretrained": 40, "own": 160}
 _LR = {"lstm": 2e-2, "transformer": 3e-3, "lora": 1e-3, "pretrained": 5e-5}
 _WINDOW, _PRETRAINED_WINDOW, _LONGEST = 64, 256, 1024  # tokens
 _PREVIEWS, _PROMPT_TOKENS = 3, 16
@@ -168,7 +169,8 @@ class LanguageTask(GeneratingTask):
             starts = [row[: max(min(len(row) // 3, _PROMPT_TOKENS), 1)].tolist() for row in rows]
             prompts = {f"[{self.tokenizer.decode(ids)}]": ids for ids in starts}
         fitting = {text: ids for text, ids in prompts.items() if len(ids) < _LONGEST // 2}
-        outputs = generator._continue(list(fitting.values()), 40 if generator._is_pretrained else 160)
+        count = _PREVIEW_TOKENS["pretrained" if generator._is_pretrained else "own"]
+        outputs = generator._continue(list(fitting.values()), count)
         return {"samples": "\n\n".join(map("".join, zip(fitting, outputs, strict=True)))}
 
     def answer(self, text: str) -> str:
