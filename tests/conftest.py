@@ -29,7 +29,7 @@ settings.load_profile("quick")
 
 if method := os.environ.get("BATCHSCOPE_START_METHOD"):
     multiprocessing.set_start_method(method, force=True)
-    # IPython 7 adds a folder with a package `tests`, which a spawned worker would import in place of this one.
+    # IPython 7 adds a folder with a package `tests`, which a spawned worker would take for this one.
     sys.path[:] = [each for each in sys.path if Path(each).parts[-2:] != ("IPython", "extensions")]
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import batchscope as bs
-from batchscope.data.start_method import start_method
+from batchscope.data.start_method import forks
 from faulty_code import blamed, fault_of, finishes
 from photos import photo_task, write_photos
 from toys import (
@@ -55,7 +55,7 @@ class Planted:
         return (squared_error(model, batch) * torch.tensor([flaw != "gradient" for flaw in flaws])).sqrt()
 
 
-@settings(max_examples=25 if start_method() == "fork" else 3)  # spawning takes seconds
+@settings(max_examples=25 if forks() else 3)  # spawning takes seconds
 @example({2: "read"}, 8, 0, 0, 3, 0.0)  # an unreadable sample in the check of the split
 @given(
     st.dictionaries(st.integers(0, 29), st.sampled_from(FLAWS), min_size=1, max_size=5),
