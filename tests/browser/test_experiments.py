@@ -68,6 +68,7 @@ def test_a_gan_has_two_curves_takes_a_learning_rate_and_resumes(notebook):
     page.wait_for_points(10)
     expect(page.dashboard).to_contain_text("loss/critic")
     expect(page.dashboard).to_contain_text("loss/generator")
+    expect(page.dashboard.get_by_role("progressbar")).to_have_count(0)  # the loop has no known end
     rate = page.dashboard.get_by_label("Learning rate", exact=True)
     rate.fill("0.005")
     rate.press("Enter")

@@ -194,13 +194,81 @@ def test_other_batches_after_a_resume_get_a_warning():
 
 def test_a_loop_that_counts_its_epochs_from_zero_again_is_told_so():
     def loop():
-        with bs.watch(model := network(), DataLoader(Pictures(), 8), "run", epochs=2, resume=True) as run:
+        with bs.watch(model := network(), DataLoader(Pictures(), 8), "run", resume=True) as run:
             for _ in range(2):
                 epoch(model, torch.optim.SGD(model.parameters()), run.batches(), run.log)
 
     loop()
-    with pytest.warns(bs.BatchscopeWarning, match=r"for epoch in run\.epochs\(\)"):
+    with pytest.warns(bs.BatchscopeWarning, match=r"for epoch in run\.epochs\(count\)"):
         loop()
+
+
+@pytest.mark.parametrize("start", [lambda run, _: run.step, lambda _, batches: batches.start])
+def test_a_loop_on_a_function_takes_its_steps_once_however_often_it_is_run(start):
+    def loop(folder, steps):
+        model, tape = network(), Tape()
+        optimizer = torch.optim.Adam(model.parameters())
+        with bs.watch(model, lambda: random.choice(tape.batches), folder, resume=True) as run:
+            batches = run.batches()
+            for step, batch in enumerate(batches, start(run, batches)):
+                if step >= steps:
+                    break
+                epoch(model, optimizer, [batch], run.log)
+        return run, model
+
+    torch.manual_seed(0)
+    assert [loop("run", steps)[0].step for steps in (4, 4, 4)] == [4] * 3
+    resumed = loop("run", 7)
+    torch.manual_seed(0)
+    assert_as_unbroken(resumed, loop("unbroken", 7))
+
+
+def test_the_natural_mistakes_in_a_resumable_loop_are_pointed_out(capsys):
+    def loop(folder, lr=0.1, scheduled=False, after=lambda losses: None, epochs=1):
+        optimizer = torch.optim.SGD((model := network()).parameters(), lr=lr)
+        if scheduled:
+            torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        with bs.watch(model, DataLoader(Pictures(), 8), folder, resume=True) as run:
+            for _ in run.epochs(epochs):
+                epoch(model, optimizer, run.batches(), run.log, seen := [])
+                after(seen)
+
+    with pytest.warns(bs.BatchscopeWarning, match="scheduler that is not in `checkpoint`"):
+        loop("scheduled", scheduled=True)
+    loop("done")
+    with pytest.warns(bs.BatchscopeWarning, match=r"lr=0\.01, but .* 0\.1\. .*run\.set") as warned:
+        loop("done", lr=0.01, epochs=2)
+    assert len(warned) == 1
+
+    class Unreadable(Pictures):
+        def __getitem__(self, index):
+            raise OSError("truncated")
+
+    with pytest.raises(bs.TrainingError, match=r"(?s)raised at.*another DataLoader"):
+        loop("run", after=lambda _: list(DataLoader(Unreadable())))
+    with pytest.raises(bs.TrainingError, match=r"(?s)ZeroDivisionError.*keep its running sums"):
+        loop("run", after=lambda seen: 1 / len(seen))
+    loop("run")
+    loop("run")
+    assert "epochs are done" in capsys.readouterr().err
+
+
+def test_a_script_skips_at_the_top_of_the_resumed_block():
+    class Spoilt(Pictures):
+        def __getitem__(self, index):
+            return 1 / 0 if index == 11 else super().__getitem__(index)
+
+    def loop(first):
+        optimizer = torch.optim.SGD((model := network()).parameters())
+        with bs.watch(model, DataLoader(Spoilt(), 4), "run", resume=True) as run:
+            first(run)
+            epoch(model, optimizer, run.batches(), run.log)
+        return run
+
+    with pytest.raises(bs.TrainingError, match='on_fault="skip"'):
+        loop(lambda _: None)
+    run = loop(lambda run: run.skip())
+    assert (run.state, [each.index for each in run.skipped]) == ("finished", [11])
 
 
 def test_the_dicts_values_come_back_in_place_and_nothing_is_unpickled():

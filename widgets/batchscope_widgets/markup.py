@@ -115,7 +115,7 @@ def progress(status: Json) -> list[str]:
     """Renders a run's progress bar, speed, ranks and hints."""
     facts = [tag("span", tag("b", number), f" {meaning}") for number, meaning in status["facts"]]
     return [
-        tag("progress", max=status["steps"], value=str(status["step"])),
+        tag("progress", max=status["steps"], value=str(status["step"])) if status["hasEnd"] else "",
         _evaluation(*status["evaluation"]) if status["evaluation"] else "",
         div("bs-facts", *facts, tag("span", status["hardware"], css="bs-hardware")),
         table(*status["ranks"]) if status["ranks"] else "",

@@ -42,6 +42,7 @@ def status_of(run: BaseRun) -> Json:
         "evaluation": progress.evaluated and (progress.evaluation_text, *progress.evaluated),
         "step": progress.step,
         "steps": progress.steps,
+        "hasEnd": not progress.has_no_end,
         "stepsPerEpoch": progress.steps_per_epoch,
         "place": f"{progress.epoch_text} · {progress.step_text}",
         "facts": facts,

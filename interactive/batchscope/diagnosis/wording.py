@@ -93,6 +93,9 @@ class Evidence(Kind):
     # The error
     RAISED = "it raised {error}"
     RAISED_AT = "raised at {place}"
+    RESUMED_EPOCH = (
+        "this epoch was resumed, so it had few batches left, or none: keep its running sums in `checkpoint`"
+    )
     CALLED_AT = "{op} is called at {place}"
     SQUEEZED = "squeeze() removes the batch's axis too when that has size 1: it turns {before} into {after}"
     NOT_APPLIED = "the update was not applied: weights, buffers and optimizer are as before the step"
@@ -324,6 +327,9 @@ class Advice(Kind):
     SMALLER_BATCH = "lower the batch size to {size}, and accumulate gradients if you need the larger one"
     SMALLER_INPUT = "not even one sample fits: lower the input size, or take a smaller model"
     DROP_LAST = "give the loader drop_last=True"
+    CHECK_OTHER_LOADER = (
+        "it came from another DataLoader, as for validation: bs.check(dataset) names the sample"
+    )
     GIVE_LOSS = "{message}"
     NO_COMPILE = "replays are not compiled, so try without compile=True"
     SWAP_STALE = "{name} has been edited, but the task still holds the old one. Swap it: {code}"
@@ -344,6 +350,7 @@ class Action(Kind):
     """A call on the run that gets it going again, or that it has made itself. Not every loop offers it."""
 
     SKIP = "run.skip() sets {count:it|them} aside"
+    SKIP_ALWAYS = 'or give bs.watch on_fault="skip", which goes past any such sample'
     SKIPPED = "skipped, and the run went on"
     SKIP_AND_REWIND = "run.skip({indices}); run.rewind() goes back there without it"
     REWIND = "run.rewind(lr={lr:.3g}) goes back there with a tenth of the learning rate"

@@ -27,6 +27,7 @@ class Progress:
     steps: int
     steps_per_epoch: int
     is_open_ended: bool = False  # a watched loop of unknown length, whose `steps` end with the current epoch
+    has_no_end: bool = False  # not even that epoch's length is known
     counted_epoch: int | None = None
     evaluating: bool = False
     evaluated: tuple[int, int] | None = None  # the evaluation's batches: those done, and all or else 0
@@ -131,5 +132,6 @@ def _of_a_watched_loop(history: History, state: str, step: int) -> Progress:
         steps=step if is_over else max(steps or first + length, step + (not length), 1),
         steps_per_epoch=length or (max(first // epoch, 1) if epoch else step + 1),
         is_open_ended=not (steps or is_over),
+        has_no_end=not (steps or is_over or length),
         counted_epoch=epoch + 1,
     )

@@ -14,11 +14,11 @@ class WatchedBatches:
     """
 
     def __init__(self, loop: WatchedLoop) -> None:
-        self._loop, self.start = loop, loop.first_batch
+        self._loop, self.start = loop, loop.left_out
         self._epoch: _Epoch | None = None  # for `next(run.batches())`
 
     def __iter__(self) -> "_Epoch":
-        self.start = self._loop.first_batch
+        self.start = self._loop.left_out
         return _Epoch(self._loop)
 
     def __next__(self) -> Any:

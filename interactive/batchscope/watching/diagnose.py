@@ -43,7 +43,9 @@ def diagnose_loop(
     """Diagnoses the error of step `number`. `step` is `None` if it arose between steps."""
     incident = _incident(error, number, step)
     diagnosis = Diagnosis.of(incident)
-    if step is not None:
+    if step is None:
+        diagnosis.add_line_of(error)
+    else:
         with log_internal_errors("diagnosing a watched loop"), suppress(DeadlineExceeded):
             diagnoser = _LoopDiagnoser(_runnable(replay()), loss, Deadline.for_steps_of(history))
             last_update = (history.latest("grad_norm") or (-1,))[0]

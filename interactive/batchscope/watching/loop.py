@@ -17,6 +17,7 @@ from ..data.sampler import BatchSpec, StepSampler
 from ..diagnosis.incident import NonFiniteError
 from ..diagnosis.learning.record import TrainingRecord, are_rivals
 from ..diagnosis.records import Diagnosis
+from ..diagnosis.wording import Evidence
 from ..optim.forward_state import ForwardState
 from ..optim.loss_accumulator import GRAD_NORM, LOSS, LR
 from ..replay.replay import Replay
@@ -28,6 +29,7 @@ from ..session.progress import EPOCH, EPOCH_LENGTH, TOTAL_STEPS
 from ..session.session import Session
 from ..session.view import View
 from ..store.checkpoints import State
+from ..store.events import FaultEvent
 from ..task.cpu_backup import CpuBackup
 from ..task.device import Hardware
 from ..task.layers import is_sharded, mode_switches
@@ -35,7 +37,7 @@ from ..task.options import Checkpoints
 from ..utils.errors import is_device_error
 from ..utils.fault import TrainingError
 from ..utils.heartbeat import Phase
-from ..utils.messages import error_text, warn
+from ..utils.messages import counted, error_text, warn
 from ..utils.model_lock import HoldsARun, all_model_locks
 from ..utils.snapshot import snapshot
 from ..utils.torch_private import is_in_backward, observe_backward, without_modes
@@ -64,10 +66,8 @@ class WatchedLoop(HoldsARun, Observer):
     def __init__(self, model: nn.Module, loader: Any, options: WatchOptions) -> None:
         Hardware.of(model).check_architecture()
         self.model, self.options, self.epochs = model, options, options.epochs
-        self.loss, self._buffers = (
-            CapturedLoss(model, options.loss),
-            ForwardState(model, None, watched_passes=0),
-        )
+        self.loss = CapturedLoss(model, options.loss)
+        self._buffers = ForwardState(model, None, watched_passes=0)
         self._steps, self.ended = OpenSteps(model, self.loss), EndedSteps(self._record)
         self._counted_back = 0  # steps, while a resumed loop reads an earlier batch again
         self.session, self.batches, saved = self._open_folder(loader)
@@ -77,23 +77,18 @@ class WatchedLoop(HoldsARun, Observer):
         self.session.add_observer(self._observer)
         self.checkpoints = self._new_checkpoints(saved) if options.saves else None
         self._recovery = LoopRecovery(
-            *(
-                self.session,
-                self.batches,
-                self._steps,
-                self.loss,
-                self._buffers,
-                self.replay,
-                self.next_number,
-            ),
+            self.session,
+            self.batches,
+            self._steps,
+            self.loss,
+            self._buffers,
+            self.replay,
+            self.next_number,
             skips=options.on_fault == "skip",
             most_skipped=options.most_skipped,
         )
-        self.lr, self._optimizers, self._guard = (
-            LearningRateScale(self.session),
-            OptimizerLosses(model),
-            UpdateGuard(),
-        )
+        self.lr = LearningRateScale(self.session)
+        self._optimizers, self._guard = OptimizerLosses(model), UpdateGuard()
         self.is_open = self._has_opened = self._has_begun = self._has_finished = self._is_exhausted = False
         self._is_accumulating = self._has_bad_gradient = False  # since the last update
         self._backup: CpuBackup | None = None
@@ -102,6 +97,12 @@ class WatchedLoop(HoldsARun, Observer):
         self.next_epoch: int = saved["loop"]["epoch"] if saved else 0
         self._resumed_at: int = saved["loop"]["data"]["taken"] if saved else 0  # within that epoch
         self._epoch, self.is_epoch_over, self._waiting_since, self._last_ended = -1, False, 0.0, 0.0
+        self._is_in_a_resumed_epoch = False
+        self.counts_its_epochs = any(isinstance(each, int) for each in (options.checkpoint or {}).values())
+        # A script that is run again can still skip the samples that have stopped it.
+        last = self._journal.latest(FaultEvent)
+        is_ahead = last and last.fault.severity == "error" and (last.fault.step or 0) >= self.session.step
+        self.earlier_fault = last.fault if last and is_ahead else None
         self._until_closed = ExitStack()
 
     def _open_folder(self, loader: Any) -> tuple[Session, BatchSource, State | None]:
@@ -233,11 +234,6 @@ class WatchedLoop(HoldsARun, Observer):
             steps_left = length * max(self.epochs - self._epoch, 1) - taken
         numbers = {EPOCH_LENGTH: length or 0, TOTAL_STEPS: 0 if steps_left is None else step + steps_left}
         self._journal.record(step, numbers if taken else {EPOCH: self._epoch, **numbers}, {})
-        if self._epoch == self.epochs and self._journal.history.rewinds:
-            warn(
-                f"The resumed loop has done its {self.epochs:,} epochs, and begins another. "
-                "Write `for epoch in run.epochs():`, which leaves out those that are done."
-            )
         self._resumed_at, self._waiting_since = 0, time.perf_counter()
 
     @property
@@ -245,7 +241,18 @@ class WatchedLoop(HoldsARun, Observer):
         """The number of the batch with which the next epoch begins, which is 0 unless it is resumed."""
         return 0 if isinstance(self.batches.loader, Iterator) else self._resumed_at
 
+    @property
+    def left_out(self) -> int:
+        """The number of batches that a resume leaves out of the next epoch, or of a function's calls."""
+        return self.step_in_training if self.batches.function and self._epoch < 0 else self.first_batch
+
     def open_epoch(self) -> Iterator[Any]:
+        if self._epoch < 0 < self.next_epoch and not self.counts_its_epochs:
+            warn(
+                f"The loop is resumed after {counted(self.next_epoch, 'epoch')}, which a `range` would count "
+                "again. Write `for epoch in run.epochs(count):`, or keep the count in `checkpoint`."
+            )
+        self._is_in_a_resumed_epoch = self.first_batch > 0
         self.begin_epoch()
         if self.checkpoints is None:
             return iter(self.batches.loader)
@@ -450,11 +457,8 @@ class WatchedLoop(HoldsARun, Observer):
     def _before_update(self, optimizer: Optimizer) -> None:
         self._end(self._steps.done_before_loss())
         step = self._steps[0] if self._steps else None
-        is_known_to_be_bad, self._has_bad_gradient, self._is_accumulating = (
-            self._has_bad_gradient,
-            False,
-            False,
-        )
+        is_known_to_be_bad = self._has_bad_gradient
+        self._has_bad_gradient = self._is_accumulating = False
         may_run_ahead = step is not None and not self._recovery.skips
         if (norm := self._guard.check(optimizer, may_run_ahead)) is None:
             self._record_ended(wait=True)  # it may be an earlier step that has failed
@@ -503,7 +507,7 @@ class WatchedLoop(HoldsARun, Observer):
     def _end_last_steps(self, error: BaseException | None) -> BaseException | None:
         """Records what is left, and returns the loop's first failure, which a GPU may tell of only now."""
         try:
-            self._end(self._steps.trained_before(error) if error else self._steps.trained())
+            self._end(self._steps.trained_before(error) if error else self._trained_at_the_end())
             self._record_ended(wait=True)
         except NonFiniteError as earlier:
             return earlier if error is None or isinstance(error, Exception) else error
@@ -513,15 +517,26 @@ class WatchedLoop(HoldsARun, Observer):
             return error or failure
         return error
 
+    def _trained_at_the_end(self) -> int:
+        """Counts the last steps, without a batch that a resumable loop has fetched only to stop."""
+        steps, history = self._steps, self._journal.history
+        is_unused = steps and not (steps[-1].numbers or steps[-1].backward_passes or self._is_exhausted)
+        if self.checkpoints and is_unused and (LOSS[1] in history or LR[1] in history):
+            return min(steps.trained(), len(steps) - 1)
+        return steps.trained()
+
     def _diagnose(self, error: Exception, has_failed_gpu: bool) -> TrainingError:
         self._reopen_ended()
         steps, recovery = self._steps, self._recovery
         if has_failed_gpu and self._backup and steps:
-            step, diagnosis = recovery.error_on_gpu(error, self._backup, self._observer.initial_weights or {})
-            return self._stop(step, diagnosis)
+            weights = self._observer.initial_weights or {}
+            return self._stop(*recovery.error_on_gpu(error, self._backup, weights))
         if steps:
             self._record_modes(steps[0])
-        return self._stop(*recovery.error_for(error))
+        step, diagnosis = recovery.error_for(error)
+        if self._is_in_a_resumed_epoch and (step is None or diagnosis.kind == "loop"):
+            diagnosis.add(Evidence.RESUMED_EPOCH())
+        return self._stop(step, diagnosis)
 
     def _stop(self, step: WatchedStep | None, diagnosis: Diagnosis) -> TrainingError:
         diagnosis.rank = self.options.rank or None

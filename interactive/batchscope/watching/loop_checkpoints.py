@@ -28,7 +28,7 @@ from ..store.checkpoints import State
 from ..store.events import SkipEvent
 from ..task.options import Checkpoints
 from ..tracing.eager_calls import observe_eager_calls
-from ..utils.messages import say, warn
+from ..utils.messages import counted, say, warn
 from ..utils.torch_private import is_in_backward, without_modes
 from .batch_source import BatchSource
 from .data_position import DataPosition
@@ -118,8 +118,11 @@ class LoopCheckpoints(Observer):
         again = journal.steps_done - step
         self._session.rewind(step)
         self._checkpointer.saved_step = self._checked_step = step
-        redone = f" The {again:,} after its last checkpoint will be done again." if again > 0 else ""
-        say(f"Resumed at step {step:,}.{redone}")
+        redone = f" The {counted(again, 'step')} after its last checkpoint will be done again."
+        counting = (
+            " A loop that counts its steps goes on from run.step." if self._source.function and step else ""
+        )
+        say(f"Resumed at step {step:,}.{redone if again > 0 else ''}{counting}")
 
     def load(self) -> None:
         if self._resumed is not None:

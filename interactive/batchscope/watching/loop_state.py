@@ -68,6 +68,12 @@ class LoopState:
                 f"The loop's {type(optimizer).__name__} trains weights that are neither in the model nor in "
                 "`checkpoint`, so a resumed loop won't have them. Put their module into `checkpoint`."
             )
+        has_scheduler = "initial_lr" in optimizer.param_groups[0]
+        if has_scheduler and not any(_may_schedule(each, optimizer) for each in self.values.values()):
+            warn(
+                f"The loop's {type(optimizer).__name__} has a scheduler that is not in `checkpoint`, so a "
+                'resume would start its schedule again. Give the object: checkpoint={"scheduler": scheduler}.'
+            )
         if any(known) and not any(each is optimizer for each in self.values.values()):
             key = _key_of(optimizer, names)
             self._optimizers[key], is_new = optimizer, key not in self._keys
@@ -107,7 +113,8 @@ class LoopState:
         optimizers = {key: encoded(_of_optimizer(each, notes), key) for key, each in self._optimizers.items()}
         rest = {"generators": encoded(notes.generators), "values": values, "optimizers": optimizers}
         objects = [key for key, value in self.values.items() if hasattr(value, "load_state_dict")]
-        return self._of_module(self._model), rest | {"objects": objects}
+        rates = {key: encoded(each.defaults.get("lr")) for key, each in self._optimizers.items()}
+        return self._of_module(self._model), rest | {"objects": objects, "given lr": rates}
 
     def load_state_dict(self, weights: State | None, rest: State, is_last: bool = False) -> None:
         """Loads a checkpoint. At the last time, it warns of an optimizer that the loop has not made."""
@@ -117,13 +124,16 @@ class LoopState:
         for key, saved in rest["values"].items():
             if weights is not None or not isinstance(self.values.get(key), nn.Module):
                 self._load_value(key, decoded(saved, device))
-        missing = set(rest["optimizers"])
+        missing, given = set(rest["optimizers"]), {}
         for key, optimizer in self._live_optimizers() if missing else ():
             if key in rest["optimizers"]:
                 optimizer.load_state_dict(decoded(rest["optimizers"][key], torch.device("cpu")))
+                given[key] = optimizer.defaults.get("lr")
                 missing.discard(key)
                 self._optimizers.setdefault(key, optimizer)
                 self._keys.add(key)
+        if weights is not None:
+            _warn_of_edited_rates(rest.pop("given lr", {}), given)
         if missing and is_last:
             kinds = listed([key.partition(" ")[0] for key in missing])
             warn(f"The checkpoint has the state of an optimizer ({kinds}) that this loop has not made.")
@@ -168,6 +178,22 @@ class LoopState:
 
     def _some_weights(self) -> list[Tensor]:
         return [each.detach().flatten()[:: each.numel() // 64 + 1].clone() for each in self._sampled]
+
+
+def _may_schedule(value: Any, optimizer: Optimizer) -> bool:
+    """Tells whether a value is that optimizer's scheduler, or an object that may wrap one."""
+    is_other = isinstance(value, nn.Module | Optimizer | torch.amp.GradScaler)
+    is_stateful = hasattr(value, "load_state_dict") and not is_other
+    return is_stateful and getattr(value, "optimizer", optimizer) is optimizer
+
+
+def _warn_of_edited_rates(saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    for key, lr in given.items():
+        if isinstance(lr, float) and isinstance(saved.get(key), float) and lr != saved[key]:
+            warn(
+                f"The optimizer is made with lr={lr:g}, but a resume restores the run's own rate, which "
+                f"began at {saved[key]:g}. To change it, call run.set(lr=…) inside the `with` block."
+            )
 
 
 def _weights_of(optimizer: Optimizer) -> list[Tensor]:

@@ -85,7 +85,7 @@ class WatchOptions:
             if journal.steps_done:
                 raise RunFolderError(
                     f"{folder.path} has no readable checkpoint to resume from. A loop has them only if it "
-                    "was begun with resume=True or with `checkpoint`."
+                    "was begun with resume=True or with `checkpoint`. Give another folder."
                 )
         elif self.resume:
             say(f"There is no run in {folder.path} yet, so this one starts afresh.")
@@ -110,5 +110,6 @@ class WatchOptions:
         if differences:
             lines = (f"\n  - {each}" for each in differences)
             raise RunFolderError(
-                f"The run in {folder.path} can't be resumed with other settings:{''.join(lines)}"
+                f"The run in {folder.path} can't be resumed with other settings:{''.join(lines)}\n"
+                "Undo those changes, or give another folder. A bad file can be skipped, but not deleted."
             )

@@ -1,5 +1,6 @@
 """What a watched loop does about a fault: it has it diagnosed, records it, and perhaps goes past it."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from ..data.reader import ReadError
 from ..data.sampler import BatchSpec
 from ..diagnosis.incident import NonFiniteError
 from ..diagnosis.records import Diagnosis
-from ..diagnosis.wording import Action, Evidence
+from ..diagnosis.wording import Action, Advice, Evidence
 from ..optim.forward_state import ForwardState
 from ..replay.replay import Replay
 from ..session.arguments import most_skips
@@ -83,7 +84,6 @@ class LoopRecovery:
 
     def _goes_past_call(self, error: Exception) -> bool:
         diagnosis = diagnose_loop(error, self._next_step(), None, self._current, self._loss, self._history)
-        diagnosis.add_line_of(error)
         return self._goes_past(diagnosis, "reader")
 
     def _goes_past(self, diagnosis: Diagnosis, kind: str) -> bool:
@@ -117,7 +117,11 @@ class LoopRecovery:
         )
         if self._refusal and self._refusal[:2] == (number, kind):
             return step, self._refusal[2]
-        return step, self._diagnose(error, step)
+        diagnosis = self._diagnose(error, step)
+        is_after_the_batches = step is None or diagnosis.has(Evidence.NOT_ON_THE_WAY)
+        if is_after_the_batches and _is_from_a_loader(error):
+            diagnosis.add(Advice.CHECK_OTHER_LOADER())
+        return step, diagnosis
 
     def error_on_gpu(
         self, error: Exception, backup: CpuBackup, weights: Weights
@@ -136,11 +140,13 @@ class LoopRecovery:
 
     def stop(self, step: WatchedStep | None, diagnosis: Diagnosis, saved_step: int | None) -> TrainingError:
         """Records the fault. Only a loop with a checkpoint can be run again without its culprits."""
+        if diagnosis.samples and diagnosis.kind in ("reader", "not_finite") and not self.skips:
+            diagnosis.add(Action.SKIP_ALWAYS())
         if saved_step is not None:
             diagnosis.add(Action.RUN_AGAIN(has_options=bool(diagnosis.help), step=saved_step))
         if step is not None:
             self._session.journal.record_step(step.number, {}, {}, step.details())
-        offered = () if saved_step is None else (Action.SKIP, Action.RUN_AGAIN)
+        offered = () if saved_step is None else (Action.SKIP, Action.SKIP_ALWAYS, Action.RUN_AGAIN)
         return TrainingError(self._record(diagnosis.to_fault(offered)))
 
     def _diagnose(self, error: Exception, step: WatchedStep | None) -> Diagnosis:
@@ -155,3 +161,8 @@ class LoopRecovery:
     def _record(self, fault: Fault) -> Fault:
         self._session.journal.add(FaultEvent(fault))
         return fault
+
+
+def _is_from_a_loader(error: Exception) -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return "torch.utils.data.dataloader" in modules

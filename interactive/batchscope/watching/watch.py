@@ -26,6 +26,7 @@ from ..task.layers import cpu_copy, is_sharded
 from ..task.options import Checkpoints
 from ..task.spans import positive
 from ..task.task import Task
+from ..utils.messages import say
 from ..utils.sample_ref import SampleRef
 from .batch_function import check_source
 from .batches import WatchedBatches
@@ -130,6 +131,9 @@ class Watch(LiveRun):
         if count is None and loop.epochs is None:
             raise ValueError("Say how many there are, as in run.epochs(10) or bs.watch(…, epochs=10).")
         loop.epochs = total = positive(loop.epochs if count is None else count, "count")
+        loop.counts_its_epochs = True
+        if loop.next_epoch >= total:
+            say(f"Its {total:,} epochs are done. Ask for more, or give another folder to start afresh.")
 
         def numbers() -> Iterator[int]:
             for epoch in range(loop.next_epoch, total):
@@ -167,11 +171,13 @@ class Watch(LiveRun):
 
     def skip(self, samples: Iterable[SampleRef | int] | None = None) -> None:
         """Skips the fault's samples, or those given. With `resume=True`, the loop then goes past them."""
-        loop, fault = self._loop, self.fault
+        loop, fault = self._loop, self.fault or self._loop.earlier_fault
         chosen = samples_to_skip(samples, fault, loop.batches.dataset_and_collate()[0])
         self._check_can_go_on("nothing to go past")
         with self._changing():
-            loop.batches.skip(chosen, min(self.step, fault.step or 0) if fault else loop.next_number())
+            loop.batches.skip(
+                chosen, min(self.step, fault.step or 0) if self.fault and fault else loop.next_number()
+            )
             self._session.error = None
 
     def _check_can_go_on(self, what: str) -> None:

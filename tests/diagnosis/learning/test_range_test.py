@@ -56,6 +56,14 @@ def test_a_loss_that_does_not_fall_gets_no_suggestion():
         run.find_lr(low=1, high=0.1)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_trained_models_few_hard_batches_are_neither_a_fall_nor_a_divergence(seed):
+    run = bs.Run(task(), steps=600, batch_size=4, lr=0.01, seed=seed, findings=False, preflight=False)
+    test = trained(run).find_lr()
+    assert test.lrs[-1] > 0.01
+    assert test.suggestion is None or test.suggestion > 1e-5
+
+
 def test_a_watched_loop_has_one_after_its_first_updates():
     made = task()
     optimizer = torch.optim.Adam(made.model.parameters(), lr=1e-6)

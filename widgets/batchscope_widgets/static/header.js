@@ -89,7 +89,7 @@ function header(model, inspectors, diagnoseButton, signal) {
     [toggle.disabled, step.disabled] = [!status.canToggle, !status.canStep];
     rate.show(status.lr);
     wait.update(status);
-    Object.assign(bar, { max: status.steps, value: status.step });
+    Object.assign(bar, { hidden: !status.hasEnd, max: status.steps, value: status.step });
     facts.replaceChildren(
       ...status.facts.map(([number, meaning]) => el("span", {}, bold(number), ` ${meaning}`)),
       span("bs-hardware", status.hardware),

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import chain, cycle, islice
 from typing import Any
 
@@ -107,15 +108,16 @@ class _Checker:
         splits = ["train"] if replay.task.val is None else ["train", "val"]
         with views().progress("Checking", sum(map(replay.epoch_size, splits))) as advance:
             for count in chain.from_iterable(map(self._check_split, splits)):
-                advance(count)
-                self._show_findings()
+                self._advance(advance, count)
                 # A fault of the model or the loss shouldn't wait for the last sample of a large dataset.
                 is_late = time.perf_counter() - started > _SECONDS_BEFORE_LEARNING
                 if is_late and self._learning is None and self._through_model and self._valid:
                     self._check_learning()
         self._values.finish()
 
-    def _show_findings(self) -> None:
+    def _advance(self, advance: Callable[[int], object], count: int) -> None:
+        """Advances a progress bar, and shows the findings so far if that is due."""
+        advance(count)
         if time.perf_counter() >= self._next_showing:
             own = [each for each in self._own if isinstance(each, Fault)]
             if faults := [*own, *self._findings.faults(), *self._learning_faults]:
@@ -136,9 +138,7 @@ class _Checker:
         evidence = Evidence(lambda: self._replay, None, Deadline(_SECONDS_FOR_A_CASE), Effort.THOROUGH)
         self._learning_faults = evidence.faults  # which grows as the checks run
         with views().progress("Checking the model and the loss", len(checks), "checks") as advance:
-            self._learning = run_checks(
-                checks, evidence, lambda count: (advance(count), self._show_findings())
-            )
+            self._learning = run_checks(checks, evidence, partial(self._advance, advance))
         self._notes.append("Whether the model learns is for run.diagnose() to check.")
 
     def _add_learning_findings(self) -> CheckResults:
@@ -247,13 +247,12 @@ class _Checker:
         if empty and (others := [slot for slot in self._valid if slot not in empty][: size - 1]):
             findings.add("collate", boxes_on_wrong_images(trial, empty + others))
         findings.add("leak", leak_between_samples(trial, self._valid[:size]))
-        advance(1)
+        self._advance(advance, 1)
         if valid := self._valid[:size]:
             findings.add(
                 "graph", carried_state.graph_outlives_step(replace(trial, spec=BatchSpec(0, 0, [valid])))
             )
-        advance(1)
-        self._show_findings()
+        self._advance(advance, 1)
         for found in preflight(replay, _SECONDS_FOR_A_CASE, steps=400, batch_size_is_known=False):
             if isinstance(found, Fault):
                 findings.add((found.kind, found.stage), found)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DIVERGED = 4  # times the first loss
+_DIVERGED_STEPS = 3
 _SMOOTHED_OVER = 0.5  # decades of the learning rate
 _BELOW_THE_MINIMUM = 10  # at which the loss is about to diverge
 _LEAST_FALL = 3  # standard errors
@@ -42,9 +43,10 @@ class RangeTest(Inspector):
         self.smoothed = np.array([losses[max(n - reach, 0) : n + reach + 1].mean() for n in range(len(lrs))])
         self.suggestion: float | None = None
         if len(lrs) > 2 and (lowest := int(self.smoothed.argmin())) > 1:
-            noise = np.median(np.abs(np.diff(losses[: lowest + 1])))  # about a standard deviation
-            fall = losses[: lowest // 2 + 1].mean() - self.smoothed[lowest]
-            if fall > _LEAST_FALL * noise / math.sqrt(2 * reach + 1) + 1e-3 * abs(losses[0]):
+            noise = math.sqrt(np.mean(np.diff(losses[: lowest + reach + 1]) ** 2) / 2)  # of one batch's loss
+            before = losses[: lowest // 2 + 1]
+            error = noise * math.sqrt(1 / len(before) + 1 / (2 * reach + 1))
+            if before.mean() - self.smoothed[lowest] > _LEAST_FALL * error + 1e-3 * abs(losses[0]):
                 self.suggestion = float(f"{lrs[lowest] / _BELOW_THE_MINIMUM:.2g}")
 
     def plot(self) -> "Figure":
@@ -102,13 +104,17 @@ def range_test(
             if not math.isfinite(loss):
                 break
             losses.append(loss)
-            if step > steps // 10 and loss > losses[0] + (_DIVERGED - 1) * max(
-                map(abs, losses[: steps // 10 + 1])
-            ):
+            if _has_diverged(losses, first=steps // 10 + 1):
                 break
             updater.update(lr)
             advance(1)
     return RangeTest(lrs[: len(losses)], np.array(losses))
+
+
+def _has_diverged(losses: list[float], first: int) -> bool:
+    """Compares several of the newest losses with the first ones, since one hard batch is no divergence."""
+    bound = losses[0] + (_DIVERGED - 1) * max(map(abs, losses[:first]))
+    return len(losses) > first and min(losses[-_DIVERGED_STEPS:]) > bound
 
 
 def _batches(replay: Replay, next_step: int) -> Iterator[list[MicroBatch]]:

@@ -22,7 +22,7 @@ Loss = Callable[[Any, Any], Any]
 _CAPTURED_STEPS = 2  # a hidden state is often `None` in the first step
 _MOST_TRIES = 8
 _GIVE_IT = "Tell it: bs.watch(model, loader, loss=lambda model, batch: …)"
-NO_LOSS = f"batchscope has not seen how the loop gets from a batch to its loss. {_GIVE_IT}"
+NO_LOSS = f"batchscope has not seen how the loop gets from a batch to its loss, in this process. {_GIVE_IT}"
 
 
 class CapturedLoss:
@@ -75,8 +75,9 @@ class CapturedLoss:
         if self._graph is None or not self._has_frozen_tensors:
             return ""
         return (
-            "The loop uses tensors that can't be worked out from the batch, such as a hidden state. "
-            f"The views can't look back to those: every pass uses step {self._graph.step:,}'s."
+            "The loop uses tensors that can't be worked out from the batch, such as a hidden state or "
+            "noise of a fixed size. The views can't look back to those: "
+            f"every pass uses step {self._graph.step:,}'s."
         )
 
     @property
