@@ -50,10 +50,12 @@ freeze: .venv/test.installed
 	$(BIN)/python -m pip install -e '.[lab,demo]'
 	touch $@
 
-# The browser tests also run on ipykernel 6.29, which gets a folder of its own.
+# The browser tests also run on ipykernel 6.29, which gets a folder of its own. Many tests start a process,
+# which would compile the source again where Python is told to write no bytecode.
 .venv/test.installed: .venv/lab.installed
 	$(BIN)/python -m pip install -e '.[test]'
 	$(BIN)/python -m pip install --upgrade --no-deps --target .venv/ipykernel-6 'ipykernel==6.29.*' nest_asyncio
+	$(BIN)/python -m compileall -q interactive widgets
 	touch $@
 
 .venv-lowest/installed: pyproject.toml tests/lowest.py
