@@ -71,7 +71,7 @@ def test_a_torch_scheduler_and_an_optimizer_that_names_the_layers_carry_over():
         ({"schedule": lambda step, total: 1 / step}, [0.01 / 5, 0.01 / 6, 0.01 / 7]),
         ({"updates": bs.Updates(ema=0.5, clip=0.1), "micro_batch": 2}, [0.01] * 3),
     ],
-    ids=str,
+    ids=lambda each: " and ".join(each) if isinstance(each, dict) else "",
 )
 def test_changes_hold_from_the_step_on_with_the_same_batches(changes, rates):
     parent = trained(bs.Run(plain_task(), steps=8, batch_size=4, lr=0.01, checkpoints=RARELY))

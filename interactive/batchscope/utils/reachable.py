@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from .model_lock import HoldsARun
@@ -73,6 +74,9 @@ def _held_by(value: object) -> Iterator[object]:
         yield from (value.func, value.args, value.keywords)
     elif isinstance(value, MethodType):
         yield from (value.__self__, value.__func__)
+    elif isinstance(value, BuiltinMethodType):  # as a generator's methods are before NumPy 2
+        if isinstance(value.__self__, Generator):
+            yield value.__self__
     elif isinstance(value, nn.Module):
         yield from own_attributes(value).values()
     elif not isinstance(value, FunctionType):
