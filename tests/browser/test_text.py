@@ -35,7 +35,7 @@ def test_a_confusion_cell_opens_its_examples_and_the_model_answers(notebook):
     expect(view.locator(".bs-ask .bs-chip[data-mark=unknown]")).to_have_text("了")
     expect(view.locator(".bs-ask")).to_contain_text("With the last weights, after 24 steps.")
     best = page.evaluate_python("run._best_step")
-    view.get_by_label("Weights").select_option("best")
+    view.get_by_label("Weights", exact=True).select_option("best")
     expect(view.locator(".bs-ask")).to_contain_text(
         f"With the best checkpoint's weights, after {best} steps."
     )
