@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, TensorDataset
 import batchscope as bs
 from batchscope.store.events import FindingEvent
 from batchscope.utils import display
-from batchscope_widgets import diagnose_button
 from batchscope_widgets.notebook import NotebookView
 from batchscope_widgets.plain.panels import PlainReportPanel
 from toys import assert_identical, copy_of, points, seeded, trained
@@ -117,7 +116,7 @@ def test_a_diagnosis_shows_its_progress_and_stops_within_a_check(how, dashboard_
             named(view, "Stop diagnosing").click() if how == "button" else signal.raise_signal(signal.SIGINT)
         return cross_entropy(model, batch)
 
-    monkeypatch.setattr(diagnose_button, "_POLL_SECONDS", 0)
+    monkeypatch.setattr("batchscope_widgets.progress_bars._WIDGET_SECONDS", 0)
     weights, seen, handler = {}, [], signal.getsignal(signal.SIGINT)
     view = dashboard_of(run := trained(softmax_run(loss)))
     weights = copy_of(run.task.model)

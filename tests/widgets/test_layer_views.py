@@ -56,7 +56,7 @@ def test_every_heat_map_is_json_with_levels_from_0_to_1(run):
 
 def test_the_browser_is_sent_a_heat_map_again_only_if_there_is_a_new_record():
     run = noisy_run(layers_every=4)
-    backend = RunBackend(None, run)
+    backend = RunBackend(None, run, print)
     assert "has not trained" in backend.answer("layers", {})["result"]["warnings"][0]
     run.train(4)
     assert backend.answer("layers", {"known": [0]}) == {"result": None}

@@ -95,7 +95,7 @@ def test_open_in_shapes_marks_the_row_at_fault(loss, name):
     with pytest.raises(bs.TrainingError):
         (run := bs.Run(plain_task(loss), steps=2, batch_size=8)).train()
     (details,) = (details for _, tab, details in fault_payload(run.fault)["links"] if tab == "shapes")
-    tree = RunBackend(None, run).answer("shapes", {"part": 0, **details})["result"]
+    tree = RunBackend(None, run, print).answer("shapes", {"part": 0, **details})["result"]
     assert tree["rows"][tree["marked"]]["name"] == name
 
 
@@ -118,7 +118,7 @@ def test_the_ask_box_and_the_matrix_say_which_weights_they_use():
     train = bs.sequence.dataset(["good film", "bad film"] * 8, ["pos", "neg"] * 8)
     val = bs.sequence.dataset(["good film", "bad film"], ["neg", "pos"])  # so the model only gets worse
     run = trained(bs.Run(bs.sequence.classifier(train, val, hidden=8), epochs=5, batch_size=8, lr=0.02))
-    best, backend = run._best_step, RunBackend(None, run)
+    best, backend = run._best_step, RunBackend(None, run, print)
     last, at_best = (
         backend.answer("answer", {"text": "good", "which": each})["result"] for each in ("last", "best")
     )
