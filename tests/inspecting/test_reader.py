@@ -4,6 +4,7 @@ import io
 import os
 import pdb
 import random
+import signal
 import time
 
 import numpy as np
@@ -136,3 +137,11 @@ def test_the_profile_names_the_slow_stage(monkeypatch):
     profile = trained(bs.Run(task, steps=2, batch_size=4, workers=0)).reader(0).profile(8)
     assert profile.seconds == {"read": 0, "<lambda>": 1, "Compose › Slow": 3, "collate": 0}
     assert profile.verdict.endswith("waits 80% of the time: Compose › Slow starves it.")
+
+
+def test_after_continue_ctrl_c_does_not_open_pdb_again():
+    handler = signal.getsignal(signal.SIGINT)
+    debugger = pdb.Pdb(stdin=io.StringIO("continue\n"), stdout=(output := io.StringIO()), readrc=False)
+    bs.reader(plain_task(transforms=[noise])).go(stage=1).debug(debugger)
+    assert "(Pdb)" in output.getvalue()
+    assert signal.getsignal(signal.SIGINT) is handler

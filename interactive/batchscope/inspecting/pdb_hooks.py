@@ -17,6 +17,7 @@ _SKIPPED_MODULES = {
 
 def step_into(debugger: Any, call: Callable[[], object]) -> None:
     """Runs `call` under the debugger, which stops at the first line of users' code and at an error."""
+    debugger.nosigint = True  # or after `continue`, every later Ctrl-C would open pdb
     debugger.skip = {*(debugger.skip or ()), *_SKIPPED_MODULES}
     try:
         debugger.runcall(call)
@@ -27,6 +28,7 @@ def step_into(debugger: Any, call: Callable[[], object]) -> None:
 def post_mortem(debugger: Any, error: BaseException) -> None:
     """Debugs an error, from the innermost frame that is not a library's. `down` goes further in."""
     frames, own = frames_of(error), users_frame(error)
+    debugger.nosigint = True
     debugger.message(error_text(error))
     debugger.reset()
     if own is not None and own is not frames[-1]:
