@@ -38,7 +38,8 @@ def run():
 
 def test_one_layer_shows_in_a_picture_with_fewer_bands_than_layers(run):
     axes = run.layers().plot().axes[0]
-    levels = axes.collections[0].get_array()[:, -1]
+    mesh = axes.collections[0]  # whose array is flat in an old matplotlib
+    levels = mesh.get_array().reshape(len(mesh.get_coordinates()) - 1, -1)[:, -1]
     assert len(levels) < 181 / 3
     assert np.flatnonzero(levels == 1).tolist() == [121 // 4]
     labels = {label.get_text(): label.get_weight() for label in axes.get_yticklabels()}
