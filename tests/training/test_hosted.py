@@ -20,6 +20,8 @@ def loss(model, batch):
     if model.training == {in_training} and run.step == 6 and not os.path.exists("sent"):
         open("sent", "w").close()
         os.killpg(0, signal.SIGTERM)
+        while not run._driver.was_terminated:  # in the background, the main thread may hear of it late
+            time.sleep(0.01)
         time.sleep(0 if model.training else 600)
     return squared_error(model, batch)
 
