@@ -1,6 +1,8 @@
 """A batch is a function of the seed and the step."""
 
 import os
+import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from torch.utils.data import ConcatDataset, Subset, WeightedRandomSampler
 from torchvision.datasets import ImageFolder
 
 import batchscope as bs
+from batchscope.data.rng import DrawCheck
 from batchscope.data.sampler import StepSampler
 from batchscope.data.sources import source_of
 from toys import assert_identical, plain_task, run_python, squared_error, trained
@@ -105,6 +108,18 @@ def test_sources_are_found_through_subsets_and_concatenations(tmp_path):
     dataset = ConcatDataset([[0, 1, 2], Subset(ImageFolder(tmp_path), [1])])
     assert source_of(dataset, 3) == str(tmp_path / "cat" / "b.png")
     assert source_of(dataset, 2) == "sample 2 of the list (datasets[0])"
+
+
+@pytest.mark.parametrize(
+    "draw", [random.random, partial(random.gauss, 0, 1), np.random.rand, partial(torch.rand, ())]
+)
+def test_a_draw_is_noticed_and_undone(draw):
+    random.gauss(0, 1)  # which keeps the next one ready, so that it takes nothing from the generator
+    check = DrawCheck()
+    assert not check.undo_draws()
+    drawn = draw()
+    assert check.undo_draws()
+    assert draw() == drawn
 
 
 @pytest.mark.parametrize("late", ["sample", "batch"])

@@ -30,8 +30,8 @@ def checksum_and_shapes(data: Any) -> tuple[int, Shapes]:
 
 def _checksum(value: Any, checksum: int, shapes: Shapes, depth: int) -> int:
     if type(value) is torch.Tensor and value.dtype in _USUAL and value.layout == torch.strided:
-        if not value.is_nested and value.is_contiguous():
-            shapes.append((array := value.numpy(force=True)).shape)
+        if value.is_cpu and value.is_contiguous() and not (value.is_nested or value.requires_grad):
+            shapes.append((array := value.numpy()).shape)
             return crc32(array, checksum)  # type: ignore[arg-type]
     elif type(value) in (list, tuple) and depth < _DEEPEST:
         for part in value:

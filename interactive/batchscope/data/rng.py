@@ -60,17 +60,17 @@ class DrawCheck:
     __slots__ = ("_numpy", "_python", "_torch")
 
     def __init__(self) -> None:
-        self._python, self._numpy, self._torch = random.getstate(), _numpy_state(), _torch_state()
+        self._python, self._numpy, self._torch = _python_state(), _numpy_state(), _torch_state()
 
     def undo_draws(self) -> bool:
         """Puts the generators back if anything has drawn from them, and tells whether anything has."""
         if (
-            self._python == random.getstate()
+            self._python == _python_state()
             and self._numpy == _numpy_state()
             and self._torch.equal(_torch_state())
         ):
             return False
-        random.setstate(self._python)
+        _PYTHON_MEMORY.raw, _PYTHON.gauss_next = self._python
         torch.set_rng_state(self._torch)
         if isinstance(self._numpy, bytes):
             _memory_of(_numpy_generator()).raw = self._numpy
@@ -81,6 +81,14 @@ class DrawCheck:
 
 _torch_state = torch.default_generator.get_state
 _numpy_generator: Callable[[], Any] = np.random.get_bit_generator  # type: ignore[attr-defined,unused-ignore]
+_PYTHON: Any = random.getstate.__self__  # type: ignore[attr-defined]
+# All that its C type adds to an object are 624 words and a position, which `getstate` would copy one by one.
+_PYTHON_BYTES = random.Random.__mro__[1].__basicsize__ - object.__basicsize__
+_PYTHON_MEMORY = (ctypes.c_char * _PYTHON_BYTES).from_address(id(_PYTHON) + object.__basicsize__)
+
+
+def _python_state() -> tuple[bytes, float | None]:
+    return _PYTHON_MEMORY.raw, _PYTHON.gauss_next
 
 
 def _numpy_state() -> bytes | tuple[bytes]:

@@ -25,7 +25,7 @@ def indices_of(slots: Iterable[Slot]) -> list[int]:
     return list(map(itemgetter(1), slots))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class BatchSpec:
     """All that a reader needs to make one step's batch, in any process. Each part is a micro-batch."""
 
@@ -33,9 +33,7 @@ class BatchSpec:
     epoch: int
     parts: list[list[Slot]]
     skipped: frozenset[int] = frozenset()
-    draw_replacements: Mapping[int, int] = field(
-        default_factory=dict
-    )  # replace drawn samples, during a diagnosis
+    draw_replacements: Mapping[int, int] = field(default_factory=dict)  # for drawn samples, in a diagnosis
     owners: tuple[int, ...] = ()  # each part's rank, if there are several
     labels: Mapping[int, Relabel] = field(default_factory=dict)  # corrections, by the sample's index
 

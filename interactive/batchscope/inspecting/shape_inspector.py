@@ -117,7 +117,7 @@ def shapes_of(replay: Replay, batch: Batch) -> Trace:
         return replay.at(batch.step).traced(part, seed, values, on_output)
 
     first = retrace(False, None)
-    whose = () if replay.weights_name == Replay.weights_name else (f"This pass has {replay.weights_name}.",)
+    whose = () if replay.weights_step is None else (f"This pass has {replay.weights_name}.",)
     return Trace(first.rows, first.error, batch.title, retrace, (*batch.warnings, *whose), _batch=batch)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..task.gradients import multiply
 from ..task.loss import Losses
 from ..task.normaliser import Normaliser, normaliser_of
-from ..task.predictions import Predictions, read_plain_cross_entropy, read_predictions
+from ..task.predictions import Predictions, StepPredictions, read_plain_cross_entropy, read_predictions
 from ..task.sample_losses import losses_by_sample
 from ..utils.pytree import tree_map
 
@@ -30,7 +30,7 @@ class LossAccumulator:
     samples: int
     numbers: dict[Key, Tensor] = field(default_factory=dict)
     sample_losses: list[Tensor | None] = field(default_factory=list)  # for each micro-batch
-    predictions: list[Predictions | None] = field(default_factory=list)  # likewise
+    predictions: StepPredictions = field(default_factory=list)  # likewise
     are_from_graph: bool = False  # some of those were read from a scalar's graph
     count: Any = 0
     is_certain: bool = True  # that the weights are right

@@ -17,7 +17,7 @@ from ..task.evaluation import Evaluator
 from ..task.forward import ForwardPass, model_seed
 from ..task.layers import Freezer, Modes, Weights, load_weights, modules_of_loss, preserve_modes, swap_weights
 from ..task.options import Recipe
-from ..task.predictions import Predictions
+from ..task.predictions import StepPredictions
 from ..task.task import Task
 from ..utils.reachable import layers_in
 from ..utils.transfers import to_host
@@ -38,7 +38,7 @@ class StepOutput:
     is_finite: Any  # a tensor, unless the host has waited for it
     gradient_count: int
     losses_are_from_graph: bool
-    predictions: list[Predictions | None]  # for each micro-batch
+    predictions: StepPredictions
     non_finite_rank: int | None = None  # the first whose own loss was not finite
 
 

@@ -52,7 +52,7 @@ class Replay:
         hold_model: Waits until the model is free, and holds it.
         enter_training: Puts the model's layers in the modes in which they train.
         weights: Gives the weights to use, if they are not the model's own.
-        weights_name, weights_warning: What the views call those, and why they may not be exact.
+        weights_step, weights_warning: The past step that they are of, and why they may not be exact.
         make_reader: Builds the reader of the training samples.
         collates: False for a dataset on its own, whose samples need not stack.
         caveat: Why the losses that it computes may not be the run's.
@@ -69,8 +69,13 @@ class Replay:
     collates: bool = True
     caveat: str = ""
     avoids_lethal: bool = True
-    weights_name: str = "the current weights"
+    weights_step: int | None = None
     weights_warning: str = ""
+
+    @property
+    def weights_name(self) -> str:
+        step = self.weights_step
+        return "the current weights" if step is None else f"the weights of step {step:,}"
 
     @property
     def model(self) -> nn.Module:

@@ -234,8 +234,7 @@ class BaseRun(HoldsARun, ABC):
         if self._past_weights is None or self._past_weights[0] != key:
             self._past_weights = key, *self._weights_at(key[0])
         _, found, mismatch = self._past_weights
-        named = f"the weights of step {key[0]:,}"
-        return replace(replay, weights=lambda: found, weights_name=named, weights_warning=mismatch)
+        return replace(replay, weights=lambda: found, weights_step=key[0], weights_warning=mismatch)
 
     def _weights_at(self, step: int) -> tuple["Weights", str]:
         """Returns the weights with which a step began, and a warning if they are not exactly those."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ..store.journal import Journal
-from ..task.predictions import as_records
+from ..task.predictions import PlainCrossEntropy, as_records
 from .observer import Observer, StepRecord
 
 _RESERVED = {
@@ -50,7 +50,7 @@ class Recorder(Observer):
         (records, losses), first = as_records([each for step in steps for each in step.predictions]), 0
         for step in steps:
             details, last = step.details, first + sum(step.sizes)
-            if step.predictions[0].gives_losses and details.sample_losses is None:
+            if type(step.predictions[0]) is PlainCrossEntropy and details.sample_losses is None:
                 details.sample_losses, details.losses_are_from_graph = losses[first:last], True
             details.predictions, details.read_predictions, first = records[first:last], None, last
 

@@ -65,10 +65,8 @@ class Session:
 
     def add_observer(self, observer: Observer) -> None:
         self._observers.append(observer)
-        for (
-            name,
-            hooks,
-        ) in self._in_each_step.items():  # even a call that does nothing is felt in a short step
+        # Even a call that does nothing is felt in a short step.
+        for name, hooks in self._in_each_step.items():
             if getattr(type(observer), name) is not getattr(Observer, name):
                 hooks.append(getattr(observer, name))
 

@@ -6,7 +6,8 @@ Nothing here waits for the device.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,17 @@ class Predictions:
     logs: Tensor  # (B, classes), or (B, 1 + rivals)
     positions: Tensor | None = None  # (B)
     rivals: Tensor | None = None  # (B, rivals)
-    gives_losses: bool = False  # each sample's loss is minus its label's log-probability
+
+    @property
+    def layout(self) -> object:
+        """What those that can be `joined` have in common."""
+        return self.kind, self.logs.shape[1], self.rivals is None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        columns = zip(*map(attrgetter("labels", "logs", "positions", "rivals"), parts), strict=True)
+        tensors: list[Any] = [None if each[0] is None else torch.cat(each) for each in columns]
+        return cls(parts[0].kind, *tensors)
 
     @classmethod
     def of(cls, logs: Tensor, labels: Tensor, kind: int = TOKEN) -> "Predictions":
@@ -50,10 +61,6 @@ class Predictions:
             found = cls(kind, labels.gather(1, worst)[:, 0], chosen, worst[:, 0])
         return found if logs.is_cpu and found.logs.numel() <= _MOST_KEPT else found.ranked()
 
-    def losses(self) -> Tensor:
-        is_counted = self.labels >= 0
-        return -self.logs.gather(1, (self.labels * is_counted)[:, None])[:, 0].where(is_counted, 0)
-
     def ranked(self) -> "Predictions":
         if self.rivals is not None:
             return self
@@ -63,11 +70,31 @@ class Predictions:
         return Predictions(self.kind, self.labels, logs, self.positions, best.indices)
 
 
-def read_plain_cross_entropy(loss: Tensor, samples: int) -> Predictions | None:
-    """Returns the predictions of an unweighted cross entropy on the CPU, which give the losses later too.
+@dataclass(slots=True)
+class PlainCrossEntropy:
+    """The inputs of an unweighted cross entropy on the CPU, which later give both losses and predictions.
 
-    It is the commonest loss of the short steps in which each op counts, and takes a quarter of the ops.
+    It is the commonest loss of the short steps in which each op counts, so nothing is computed in the step.
     """
+
+    labels: list[int]  # which is quicker to make than a tensor's copy
+    logs: Tensor  # (B, classes)
+    layout: int  # the number of classes
+
+    @staticmethod
+    def joined(parts: Sequence["PlainCrossEntropy"]) -> Predictions:
+        labels = np.fromiter(chain.from_iterable(each.labels for each in parts), np.int64)
+        return Predictions(WHOLE, torch.from_numpy(labels), torch.cat([each.logs for each in parts]))
+
+    def losses(self) -> Tensor:
+        labels = torch.tensor(self.labels).clamp(min=-1)
+        return F.nll_loss(self.logs, labels, ignore_index=-1, reduction="none")
+
+
+StepPredictions = list[Predictions | PlainCrossEntropy | None]  # for each micro-batch or backward pass
+
+
+def read_plain_cross_entropy(loss: Tensor, samples: int) -> PlainCrossEntropy | None:
     if (root := loss.grad_fn) is None or root.name() != "NllLossBackward0" or has_unpack_hook(root):
         return None
     try:
@@ -78,7 +105,7 @@ def read_plain_cross_entropy(loss: Tensor, samples: int) -> Predictions | None:
     is_plain = weight is None and not 0 <= ignored < 2**63 and len(shape) == 2 and logs.is_cpu
     if not (is_plain and shape[0] == samples and 1 < shape[1] <= _MOST_KEPT // samples):
         return None
-    return Predictions(WHOLE, labels.clone(), logs.data, None, None, True)
+    return PlainCrossEntropy(labels.tolist(), logs.data, shape[1])
 
 
 def read_predictions(loss: Tensor, samples: int) -> Predictions | None:
@@ -93,29 +120,25 @@ def read_predictions(loss: Tensor, samples: int) -> Predictions | None:
     return None
 
 
-def as_records(parts: Sequence[Predictions]) -> tuple[np.ndarray, np.ndarray]:
+def as_records(parts: Sequence[Predictions | PlainCrossEntropy]) -> tuple[np.ndarray, np.ndarray]:
     """Packs predictions that are on the host, and gives each label's loss beside them.
 
     Those that are alike are ranked together, in a few ops.
     """
-    packed, losses = [], []
-    for (kind, _, _), alike in groupby(
-        parts, lambda each: (each.kind, each.logs.shape[1], each.rivals is None)
-    ):
-        columns = zip(*((each.labels, each.logs, each.positions, each.rivals) for each in alike), strict=True)
-        joined: list[Any] = [None if each[0] is None else torch.cat(each) for each in columns]
-        whole = Predictions(kind, *joined).ranked()
-        records, logs = np.zeros(len(whole.labels), PREDICTION), whole.logs.float().clamp(min=-1000).numpy()
-        records["kind"], records["log"], records["rivals"] = kind, logs[:, 0], NO_CLASS
-        records["label"] = whole.labels.masked_fill(whole.labels < 0, NO_CLASS).numpy()
-        records["position"] = 0 if whole.positions is None else whole.positions.numpy()
-        records["rivals"][:, : logs.shape[1] - 1], records["logs"][:, : logs.shape[1] - 1] = (
-            np.asarray(whole.rivals),
-            logs[:, 1:],
-        )
-        packed.append(records)
-        losses.append(whole.logs[:, 0].float().neg().masked_fill(whole.labels < 0, 0).numpy())
-    return np.concatenate(packed), np.concatenate(losses)
+    groups: list[list[Any]] = [list(alike) for _, alike in groupby(parts, attrgetter("layout"))]
+    wholes = [alike[0].joined(alike).ranked() for alike in groups]
+    labels = torch.cat([whole.labels for whole in wholes]).numpy()
+    records, first = np.zeros(len(labels), PREDICTION), 0
+    records["label"] = np.where(labels < 0, NO_CLASS, labels)
+    for whole in wholes:
+        own, logs = records[first : first + len(whole.labels)], whole.logs.clamp(min=-1000).half().numpy()
+        own["kind"], own["log"], first = whole.kind, logs[:, 0], first + len(own)
+        own["position"] = 0 if whole.positions is None else whole.positions.numpy()
+        own["rivals"][:, (count := logs.shape[1] - 1) :] = NO_CLASS
+        for rank in range(count):  # NumPy is slow to fill many short rows
+            own["rivals"][:, rank], own["logs"][:, rank] = whole.rivals[:, rank], logs[:, 1 + rank]
+    own_logs = torch.cat([whole.logs[:, 0].float() for whole in wholes]).numpy()
+    return records, np.where(labels < 0, 0, -own_logs)
 
 
 def _class_losses(root: Any) -> list[Any]:

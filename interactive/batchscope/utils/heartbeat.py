@@ -36,7 +36,8 @@ _STRUCTS = {name: struct.Struct("<" + layout) for name, layout in _PARTS.items()
 _AT = {name: sum(_STRUCTS[each].size for each in list(_PARTS)[:place]) for place, name in enumerate(_PARTS)}
 _WHOLE = struct.Struct("<" + "".join(_PARTS.values()) + f"{_MOST_INDICES}q")
 _NAME = re.compile(r"rank-(\d+)(?:-(train|val)-(\d+))?\.pulse")
-_pack_place, _pack_mark = _STRUCTS["place"].pack_into, _STRUCTS["mark"].pack_into
+_pack_mark = _STRUCTS["mark"].pack_into
+_pack_place_and_mark = struct.Struct(f"<{_PARTS['place']}{_PARTS['mark']}").pack_into
 _pack_index = struct.Struct("<q").pack_into
 _ENDING, _PLACE, _MARK = _AT["ending"], _AT["place"], _AT["mark"]
 
@@ -117,8 +118,7 @@ class Heartbeat:
         if self._memory[_ENDING]:  # what it was doing then is what counts
             return
         self.phase = phase
-        _pack_place(self._memory, _PLACE, step, settled, phase.encode())
-        _pack_mark(self._memory, _MARK, -1, b"", b"")
+        _pack_place_and_mark(self._memory, _PLACE, step, settled, phase.encode(), -1, b"", b"")
 
     def wait(self) -> None:
         """Records that this rank waits for rank 0, which may take any time."""

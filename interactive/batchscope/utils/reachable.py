@@ -7,9 +7,9 @@ from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from numpy.random import Generator
 from torch import Tensor, nn
 
+from .generators import GENERATORS
 from .model_lock import HoldsARun
 
 LONGEST_LIST = 64  # a longer one holds data, not transforms
@@ -74,8 +74,8 @@ def _held_by(value: object) -> Iterator[object]:
         yield from (value.func, value.args, value.keywords)
     elif isinstance(value, MethodType):
         yield from (value.__self__, value.__func__)
-    elif isinstance(value, BuiltinMethodType):  # as a generator's methods are before NumPy 2
-        if isinstance(value.__self__, Generator):
+    elif isinstance(value, BuiltinMethodType):  # as `Random.random` is, and all of NumPy 1's
+        if isinstance(value.__self__, GENERATORS):
             yield value.__self__
     elif isinstance(value, nn.Module):
         yield from own_attributes(value).values()

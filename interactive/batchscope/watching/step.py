@@ -14,7 +14,7 @@ from ..data.sampler import BatchSpec
 from ..optim.loss_accumulator import LOSS
 from ..session.observer import StepRecord
 from ..store.journal import StepDetails
-from ..task.predictions import Predictions, read_plain_cross_entropy, read_predictions
+from ..task.predictions import PlainCrossEntropy, StepPredictions, read_plain_cross_entropy, read_predictions
 from ..task.sample_losses import as_float32
 from ..utils.torch_private import is_shard, next_node_number
 from ..utils.transfers import HostCopy
@@ -49,7 +49,7 @@ class WatchedStep:
     numbers: dict[tuple[str, str], Any] = field(default_factory=dict)  # floats, or scalars on a GPU
     sample_losses: Tensor | None = None
     backward_passes: list[BackwardLosses | None] = field(default_factory=list)  # `None` if it can't be split
-    predictions: list[Predictions | None] = field(default_factory=list)  # of each backward pass
+    predictions: StepPredictions = field(default_factory=list)
     batch_to_check: Any = None
     expected_losses: list[float] = field(default_factory=list)  # from the captured loss, if it is checked
     first_node: int = field(default_factory=next_node_number)  # autograd's, which tells its graph from others
@@ -134,8 +134,8 @@ class WatchedStep:
             details.sample_losses = as_float32(self.sample_losses)
         elif len(self.backward_passes) > 1 or any(self.backward_passes):
             passes = [
-                BackwardLosses(predicted.losses(), [], None) if predicted and predicted.gives_losses else read
-                for read, predicted in zip(self.backward_passes, self.predictions, strict=True)
+                BackwardLosses(plain.losses(), [], None) if isinstance(plain, PlainCrossEntropy) else read
+                for read, plain in zip(self.backward_passes, self.predictions, strict=True)
             ]
             details.read_losses = partial(losses_as_logged, passes, self.numbers.get(LOSS))
             details.losses_are_from_graph = True

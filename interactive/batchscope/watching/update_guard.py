@@ -23,6 +23,7 @@ class UpdateGuard:
         self._has_state: WeakSet[Any] = WeakSet()  # a first update makes it, which no flag holds back
         self._flagged: set[Any] = set()
         self.is_sharded = False
+        self.is_accumulating = self.has_bad_gradient = False  # since the last update
 
     def note(self, number: Tensor) -> None:
         """Holds back all updates from now on if this loss or norm, which is on a GPU, is not finite."""

@@ -126,19 +126,19 @@ class Watch(LiveRun):
         Args:
             count: How many there are in all. Left out: the `epochs` that `watch` was given.
         """
-        loop = self._loop
-        loop.check_open()
-        if count is None and loop.epochs is None:
+        self._loop.check_open()
+        epochs = self._loop.epochs
+        if count is None and epochs.total is None:
             raise ValueError("Say how many there are, as in run.epochs(10) or bs.watch(…, epochs=10).")
-        loop.epochs = total = positive(loop.epochs if count is None else count, "count")
-        loop.counts_its_epochs = True
-        if loop.next_epoch >= total:
+        epochs.total = total = positive(epochs.total if count is None else count, "count")
+        epochs.are_counted = True
+        if epochs.next >= total:
             say(f"Its {total:,} epochs are done. Ask for more, or give another folder to start afresh.")
 
         def numbers() -> Iterator[int]:
-            for epoch in range(loop.next_epoch, total):
+            for epoch in range(epochs.next, total):
                 yield epoch
-                loop.is_epoch_over = True  # also if the loop has left it by a `break`
+                epochs.is_over = True  # also if the loop has left it by a `break`
 
         return numbers()
 
@@ -167,7 +167,7 @@ class Watch(LiveRun):
                 "The loop updates its weights without a torch optimizer, so its rate can't be set."
             )
         with self._changing():
-            loop.lr.set(rate or 0.0, loop.step_in_training)
+            loop.lr.set(rate or 0.0, loop.recorder.step_in_training)
 
     def skip(self, samples: Iterable[SampleRef | int] | None = None) -> None:
         """Skips the fault's samples, or those given. With `resume=True`, the loop then goes past them."""

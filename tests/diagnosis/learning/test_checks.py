@@ -1,5 +1,6 @@
 """Each check names a bug that was planted for it. `test_healthy.py` has the programs without one."""
 
+import random
 import re
 from functools import partial
 
@@ -500,6 +501,16 @@ def forked_loader(data, **options):
 def one_generator_for_all_workers():
     loader = forked_loader(Noisy(np.random.default_rng(0).random))
     return own_loop(usual_step, loader=loader, epochs=1)
+
+
+@bug("generator_copied_to_workers", "Random of its own")
+def one_python_generator_for_all_workers():
+    return own_loop(usual_step, loader=forked_loader(Noisy(random.Random(0).random)), epochs=1)
+
+
+@bug("generator_copied_to_workers", "RandomState of its own")
+def one_random_state_for_all_workers():
+    return own_loop(usual_step, loader=forked_loader(Noisy(np.random.RandomState(0).rand)), epochs=1)
 
 
 @bug("fixed_seed_in_workers", "np.random the same seed in every epoch")

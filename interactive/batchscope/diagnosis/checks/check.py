@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, cycle, islice
 from typing import Any
 
@@ -66,6 +66,7 @@ def check_task(task_or_dataset: Any, batch_size: int | None, seed: int) -> Repor
     return _Checker(replay, batch_size is not None, notes).report()
 
 
+@cache
 def _kinds_of_tokens() -> set[str]:
     return {each.kind for each in all_checks() if each.function.__module__ == tokens.__name__}
 
@@ -122,7 +123,7 @@ class _Checker:
             own = [each for each in self._own if isinstance(each, Fault)]
             if faults := [*own, *self._findings.faults(), *self._learning_faults]:
                 self._show(faults)
-                self._next_showing = time.perf_counter() + _SECONDS_BETWEEN_SHOWINGS
+            self._next_showing = time.perf_counter() + _SECONDS_BETWEEN_SHOWINGS
 
     def _check_learning(self) -> None:
         """Runs those checks of `run.diagnose()` that need no run, if the model has taken a batch."""

@@ -5,7 +5,6 @@ import random
 from itertools import combinations, pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import RandomSampler
 
@@ -13,18 +12,17 @@ from ....data.reader import Reader
 from ....data.rng import derive_seed, global_states
 from ....data.stage_trace import StageTracer
 from ....utils.errors import try_user_code
+from ....utils.generators import GENERATORS, generator_state
 from ....utils.reachable import reachable
 from ..evidence import Evidence
 from ..registry import CannotCheck, Results, When, check, fault
 
 
 def _state_of(generator: Any) -> bytes | None:
-    if isinstance(generator, torch.Generator):
-        return generator.get_state().numpy().tobytes()
-    is_generator = isinstance(generator, random.Random | np.random.RandomState | np.random.Generator)
-    return (
-        pickle.dumps(generator) if is_generator and not isinstance(generator, random.SystemRandom) else None
-    )
+    if not isinstance(generator, GENERATORS) or isinstance(generator, random.SystemRandom):
+        return None
+    state = generator_state(generator)
+    return pickle.dumps(state.numpy() if isinstance(state, torch.Tensor) else state)
 
 
 @check("each worker draws its own random numbers", finding=When.EARLY, needs_run=True)
