@@ -1,6 +1,8 @@
+import gc
 import multiprocessing
 import os
 import random
+import runpy
 import sys
 from pathlib import Path
 
@@ -13,6 +15,10 @@ import error_log
 
 error_log.install()
 os.environ["USE_HUB_KERNELS"] = "0"  # or transformers would fetch kernels for the simulated GPU
+STARTUP = Path(__file__).with_name("startup")
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
+sys.path.append(str(STARTUP))  # for tests that give a process this one's path
 
 GPUS = {"cuda": torch.cuda, "mps": torch.backends.mps}
 
@@ -72,6 +78,13 @@ def _on_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("batchscope.detection.folders.archives.user_cache_path", lambda _: tmp_path / "cache")
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _without_older_objects():
+    """Hides all that has been imported from `gc`, whose every pass would otherwise take a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

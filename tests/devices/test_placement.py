@@ -177,16 +177,17 @@ def bytes_on_the_device():
 @on_gpus
 @pytest.mark.parametrize("has_failed", [False, True])
 def test_close_frees_the_device(has_failed):
-    before, run = bytes_on_the_device(), noisy_run(tuned=True, layers_every=1)
+    gc.freeze()  # so that no tensor of an earlier test is counted
+    run = noisy_run(tuned=True, layers_every=1)
     run.train(5)
     if has_failed:
         run.task.loss = lambda model, batch: {}[len(model(batch[0]))]
         with pytest.raises(bs.TrainingError):
             run.train()
-    assert bytes_on_the_device() > before
+    assert bytes_on_the_device() > 0
     weights = run.weights("last")
     run.close()
-    assert bytes_on_the_device() <= before
+    assert bytes_on_the_device() == 0
     torch.testing.assert_close(run.weights("last"), weights)
 
 

@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import batchscope as bs
-from toys import assert_identical, copy_of, start_python
+from toys import assert_identical, copy_of, run_python, start_python
 from watching.example_loops import LOOPS, Killed, Probe, mnist, nanogpt
 from watching.test_loop import Pictures, Stream, epoch, network
 
@@ -81,6 +81,25 @@ for name, loop in LOOPS.items():
         assert bs.open_run(name).state == "crashed"
         assert_as_unbroken(loop(probe := Probe(), folder=name, resume=True), loop(whole := Probe()))
         assert 0 < len(probe.losses) <= len(whole.losses) - 4
+
+
+def test_sigterm_saves_a_loop_unless_it_has_a_handler_of_its_own():
+    code = """
+import os, signal
+from watching.example_loops import *
+for place in (16, 18):
+    if not os.fork():
+        mnist(Probe(place, lambda: signal.raise_signal(signal.SIGTERM)), folder=str(place), resume=True)
+    assert os.wait()[1] == signal.SIGTERM
+signal.signal(signal.SIGTERM, lambda *_: print("heard"))
+print(mnist(Probe(18, lambda: signal.raise_signal(signal.SIGTERM)), folder="own", resume=True)[0].state)
+"""
+    assert run_python("import torch._dynamo" + code).split() == ["heard", "finished"]
+    unbroken = mnist(whole := Probe())
+    for folder, step in (("16", 5), ("18", 6)):
+        assert bs.open_run(folder).state == "paused"
+        assert_as_unbroken(mnist(probe := Probe(), folder=folder, resume=True), unbroken)
+        assert probe.losses == whole.losses[step:]
 
 
 @pytest.mark.parametrize(
@@ -176,6 +195,11 @@ def test_a_source_whose_state_is_in_the_checkpoint_is_not_read_from_its_start():
 
     resumable("run", 5)
     assert_as_unbroken(resumable("run"), resumable("unbroken"))
+
+
+def test_the_terminals_bar_begins_with_the_loops_length(capsys):
+    mnist(whole := Probe())
+    assert f"| 0/{len(whole.losses)} " in capsys.readouterr().err.split("\r")[1]
 
 
 def test_a_finished_loop_can_be_given_more_epochs():

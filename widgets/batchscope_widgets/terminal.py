@@ -45,7 +45,8 @@ class TerminalView(View):
         with tqdm.get_lock():
             if self._run.state != "running":
                 return
-            if time.monotonic() >= self._next_bar:
+            # A watched loop tells its length only as its first epoch begins.
+            if time.monotonic() >= self._next_bar and (self._run.step or not self._run.progress.has_no_end):
                 self._draw()
                 self._next_bar = time.monotonic() + (0.2 if sys.stderr.isatty() else 30)  # else a log file
             if time.monotonic() >= self._next_scores:

@@ -11,11 +11,12 @@ from ..diagnosis.incident import NonFiniteError
 from ..distributed.process_group import CollectiveError, RankError
 from ..replay.replay import Replay
 from ..session.observer import Observer
+from ..utils import signals
 from ..utils.errors import try_user_code
 from ..utils.fault import Fault, TrainingError
 from ..utils.heartbeat import Phase
 from ..utils.messages import warn
-from . import signals, trained_models
+from . import trained_models
 from .crash_recovery import final_fault
 from .hang_monitor import hang_monitor
 from .recovery import Recovery
@@ -67,9 +68,8 @@ class Driver(Observer):
                 session.start()
                 self._stopped.clear()
                 self.was_terminated = self._trainer.is_terminating = False
-                if (
-                    self._parent is None and self._state.group.size == 1
-                ):  # for ranks, the hang monitor does it
+                # For ranks, the hang monitor does it.
+                if self._parent is None and self._state.group.size == 1:
                     signals.handle_sigterm(self)
             (self._train if wait else self._train_in_background)()
 

@@ -42,6 +42,7 @@ from ..utils.heartbeat import Phase
 from ..utils.messages import say
 from ..utils.model_lock import all_model_locks
 from ..utils.sample_ref import SampleRef
+from ..utils.signals import defer_interrupts, pause_on_interrupt
 from . import config as checks
 from . import trained_models, validation
 from .branch import BranchPoint
@@ -52,7 +53,6 @@ from .past_state import past_state
 from .processes.supervisor import Supervisor
 from .run_folder import FolderChoice
 from .settings import fixed_settings
-from .signals import defer_interrupts, pause_on_interrupt
 from .state import TrainingState
 
 _open_runs: "WeakSet[Run]" = WeakSet()  # a new run takes over from those with its model or its folder

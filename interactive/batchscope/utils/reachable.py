@@ -28,15 +28,16 @@ def reachable(
     It doesn't look inside an object for which `until` holds.
     """
     found: dict[int, object] = {}
+    passed_over, classes = (*_PLAIN, *_kinds_of_runs()), set[type]()
 
     def visit(value: object, depth: int) -> None:
-        if isinstance(value, _PLAIN) or id(value) in found or _is_a_run(value):
+        if id(value) in found or issubclass(type(value), passed_over):
             return
         found[id(value)] = value
         if depth < _DEEPEST and not isinstance(value, Tensor) and not until(value):
             for part in _held_by(value):
                 visit(part, depth + 1)
-            for part in _used_by(value) if through_code else ():
+            for part in _used_by(value, classes) if through_code else ():
                 visit(part, depth + 1)
 
     for root in roots:
@@ -60,10 +61,10 @@ def is_users(module: str | None) -> bool:
     return (module or "").partition(".")[0] not in _LIBRARIES
 
 
-def _is_a_run(value: object) -> bool:
-    """Tells whether it is a run or a framework's trainer, whose parts are none of a loss's own state."""
-    trainers = (getattr(sys.modules.get(module), "Trainer", ()) for module in _TRAINERS)
-    return any(issubclass(type(value), kind) for kind in (HoldsARun, *trainers))
+def _kinds_of_runs() -> list[type]:
+    """Returns the classes of runs and of frameworks' trainers, whose parts are none of a loss's own state."""
+    trainers = (getattr(sys.modules.get(module), "Trainer", None) for module in _TRAINERS)
+    return [HoldsARun, *filter(None, trainers)]
 
 
 def _held_by(value: object) -> Iterator[object]:
@@ -83,10 +84,12 @@ def _held_by(value: object) -> Iterator[object]:
         yield from list(getattr(value, "__dict__", {}).values())
 
 
-def _used_by(value: object) -> Iterator[object]:
+def _used_by(value: object, classes: set[type]) -> Iterator[object]:
+    """Yields what a function names, or what an object's classes hold unless they are among those seen."""
     if not isinstance(value, FunctionType):
         for kind in type(value).__mro__ if is_users(type(value).__module__) else ():
-            if is_users(kind.__module__):
+            if kind not in classes and is_users(kind.__module__):
+                classes.add(kind)
                 yield from list(vars(kind).values())
         return
     yield from (value.__defaults__, value.__kwdefaults__)

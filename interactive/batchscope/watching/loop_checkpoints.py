@@ -5,8 +5,6 @@ more through what comes before that call, such as the top of an epoch. So the st
 `with` block is entered, for that code to read, and again when the loop reaches the place itself.
 """
 
-import signal
-import threading
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -32,6 +30,7 @@ from ..utils.messages import counted, say, warn
 from ..utils.torch_private import is_in_backward, without_modes
 from .batch_source import BatchSource
 from .data_position import DataPosition
+from .deferred_stop import DeferredStop
 from .loop_state import LoopState, Notes
 from .open_steps import OpenSteps
 
@@ -87,8 +86,8 @@ class LoopCheckpoints(Observer):
         self._notes_at_forward: Notes | None = None
         self._listening, self._is_listening = ExitStack(), False
         self._checked_step = -1  # the last at which a checkpoint could have been due
-        self._has_optimizer = self._has_gradients = self._has_updated = self._is_in_step = False
-        self._is_wanted = self._is_interrupted = False
+        self._has_optimizer = self._has_gradients = self._has_updated = self._is_wanted = False
+        self._stop = DeferredStop()
         session.add_observer(self)
 
     @property
@@ -101,7 +100,7 @@ class LoopCheckpoints(Observer):
             register_optimizer_step_pre_hook(self._before_update),
             register_optimizer_step_post_hook(self._after_update),
             self._listening,
-            self._deferring_interrupts(),
+            self._stop.attached(),
         ):
             yield
 
@@ -158,7 +157,7 @@ class LoopCheckpoints(Observer):
         """Notes the place if the loop can be saved here, and saves it if that is due."""
         if self._is_at_the_saved_place():
             self._arrive(with_model=not self._steps)  # a forward pass may be waiting for its backward pass
-        notes, self._notes_at_forward, self._is_in_step = self._notes_at_forward, None, False
+        notes, self._notes_at_forward, self._stop.is_in_step = self._notes_at_forward, None, False
         if self._resumed is None:
             self._listen(False)
             if self._is_a_new_place(step, epoch):
@@ -167,12 +166,10 @@ class LoopCheckpoints(Observer):
                     self._save_if_due(step)
             elif self._place and step == self._place.step + _MOST_ACCUMULATED:
                 warn("The loop has no checkpoints, since it never asks for a batch just after an update.")
-        if self._is_interrupted:
-            self._is_interrupted = False
-            raise KeyboardInterrupt
+        self._stop.raise_pending()
 
     def before_backward(self) -> None:
-        self._has_gradients = self._is_in_step = True
+        self._has_gradients = self._stop.is_in_step = True
         self._resumed = self._notes_at_forward = None
         self._listen(self._steps.ahead != 0)
 
@@ -274,24 +271,3 @@ class LoopCheckpoints(Observer):
         elif self._is_listening and not is_wanted:
             self._listening.close()
         self._is_listening = is_wanted
-
-    @contextmanager
-    def _deferring_interrupts(self) -> Iterator[None]:
-        """Lets a step that has begun its backward pass end before an interrupt. A second one doesn't wait."""
-        previous = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or not callable(previous):
-            yield
-            return
-
-        def on_interrupt(*arguments: Any) -> None:
-            self._is_interrupted = self._is_in_step and not self._is_interrupted
-            if not self._is_interrupted:
-                previous(*arguments)
-
-        signal.signal(signal.SIGINT, on_interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
-        if self._is_interrupted:
-            raise KeyboardInterrupt

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -68,8 +68,9 @@ class _SigtermHandler:
             signal.signal(signal.SIGTERM, self.previous)
             signal.raise_signal(signal.SIGTERM)
             return
-        for each in running:
-            each.terminate()
+        with ExitStack() as all_of_them:  # one may raise, to stop the main thread
+            for each in running:
+                all_of_them.callback(each.terminate)
 
 
 def handle_sigterm(training: Stoppable) -> None:
