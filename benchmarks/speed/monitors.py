@@ -117,7 +117,7 @@ def shares(setting: Setting) -> Iterator[ResultRow]:
 
 
 def sample_losses(setting: Setting) -> Iterator[ResultRow]:
-    rounds, steps = setting.size((5, 3000), (1, 2 * _FIRST_STEPS))
+    rounds, steps = setting.size((11, 3000), (1, 2 * _FIRST_STEPS))
     for driver in DRIVERS:
         added, rest = [], []
         for _ in range(rounds):

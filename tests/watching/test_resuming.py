@@ -199,7 +199,7 @@ def test_a_source_whose_state_is_in_the_checkpoint_is_not_read_from_its_start():
 
 def test_the_terminals_bar_begins_with_the_loops_length(capsys):
     mnist(whole := Probe())
-    assert f"| 0/{len(whole.losses)} " in capsys.readouterr().err.split("\r")[1]
+    assert f"/{len(whole.losses)} [" in capsys.readouterr().err.split("\r")[1]
 
 
 def test_a_finished_loop_can_be_given_more_epochs():
