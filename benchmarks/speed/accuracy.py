@@ -109,7 +109,8 @@ def _curve(setting: Setting, precision: str, seed: int, recipe: Recipe) -> list[
     task.loss, task.evaluate, task.best = timed_loss, timed_evaluate, None
     with tempfile.TemporaryDirectory() as folder:
         length = setting.size({"epochs": recipe.epochs}, {"steps": 2})
-        options = {"lr": recipe.lr, "seed": seed, "precision": precision, "device": "cpu", "preflight": False}
+        options = {"lr": recipe.lr, "seed": seed, "precision": precision, "device": "cpu"}
+        options |= {"preflight": False, "findings": False}  # whose own evaluations would count as epochs
         run = bs.Run(task, **length, batch_size=bccd.BATCH, folder=folder, **options)
         run.train()
     seconds = accumulate(end - start for start, end in zip(starts, ends, strict=True))
